@@ -1,0 +1,30 @@
+"""The exceptions that calls raise."""
+
+from __future__ import annotations
+
+from ._native import Decision
+
+
+class RateLimitExceeded(Exception):
+    """A call was refused. `decision` has the figures."""
+
+    def __init__(self, decision: Decision) -> None:
+        Exception.__init__(self, decision)
+        self.decision = decision
+
+    @property
+    def retry_after(self) -> float:
+        """Seconds until the same call can pass; infinite if it never can."""
+        return self.decision.retry_after
+
+    def __str__(self) -> str:
+        if self.retry_after == float("inf"):
+            return f"rate limit exceeded: this cost can never fit a limit of {self.decision.limit}"
+        return f"rate limit exceeded: retry after {self.retry_after:.6g} s"
+
+    def __reduce__(self) -> tuple[type[RateLimitExceeded], tuple[Decision]]:
+        return RateLimitExceeded, (self.decision,)
+
+
+class StoreUnavailable(Exception):
+    """The store that holds a limit could not be used."""

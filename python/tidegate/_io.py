@@ -1,0 +1,134 @@
+"""The two ways to wait, so that one coroutine body serves sync and async callers.
+
+`BLOCKING` never suspends, which lets `finish` run such a body without an event loop.
+"""
+
+from __future__ import annotations
+
+import sys
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._native import Op, run_local, wake_waiters
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Future
+    from collections.abc import Callable, Coroutine, Sequence
+
+    from ._native import Decision, Signal
+    from ._stores import Runner
+    from ._types import Part
+
+T = TypeVar("T")
+
+_CTRL_C_CHECK_SECONDS = 0.05
+_LONGEST_SLEEP_SECONDS = 3600.0
+_GIVES_BACK = (Op.REFUND, Op.REVOKE, Op.RELEASE, Op.RESET)
+
+
+def finish(body: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        body.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a blocking call suspended")
+
+
+class Io:
+    async def run(
+        self, runner: Runner | None, op: Op, parts: Sequence[Part], nanos: int = 0
+    ) -> list[Decision]:
+        """Carry out one call, here or through `runner`."""
+        if runner is None:
+            return run_local(op, parts, nanos)
+        decisions = await self.ask(runner, op, parts, nanos) if parts else []
+        if op in _GIVES_BACK:
+            wake_waiters(parts)
+        return decisions
+
+    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+        raise NotImplementedError
+
+    async def sleep(self, signal: Signal, seconds: float) -> None:
+        """Wait for the signal or the time. May return early."""
+        raise NotImplementedError
+
+    def lane(self) -> int:
+        """Waiters that stall together have the same lane."""
+        raise NotImplementedError
+
+
+class _Blocking(Io):
+    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+        return runner._run(op, parts, nanos)
+
+    async def sleep(self, signal: Signal, seconds: float) -> None:
+        import threading
+
+        seconds = min(seconds, _LONGEST_SLEEP_SECONDS)
+        gevent = sys.modules.get("gevent.monkey")
+        if gevent and gevent.is_module_patched("threading"):
+            # A native wait would stop every greenlet of this thread.
+            event = threading.Event()
+            signal.call_when_set(event.set)
+            event.wait(seconds)
+        elif threading.current_thread() is threading.main_thread():
+            end = monotonic() + seconds
+            while seconds > 0 and not signal.wait(min(seconds, _CTRL_C_CHECK_SECONDS)):
+                seconds = end - monotonic()
+        else:
+            signal.wait(seconds)
+
+    def lane(self) -> int:
+        return 0
+
+
+class _Awaiting(Io):
+    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+        return await runner._run_async(op, parts, nanos)
+
+    async def sleep(self, signal: Signal, seconds: float) -> None:
+        loop = _running_loop()
+        woken = signal.wait_async(_ClosableLoop(loop))
+        if seconds == float("inf"):
+            await woken
+            return
+        timer = loop.call_later(min(seconds, _LONGEST_SLEEP_SECONDS), signal.set)
+        try:
+            await woken
+        finally:
+            timer.cancel()
+
+    def lane(self) -> int:
+        return id(_running_loop())
+
+
+def _running_loop() -> AbstractEventLoop:
+    import asyncio
+
+    return asyncio.get_running_loop()
+
+
+class _ClosableLoop:
+    """The loop as pyo3-async-runtimes sees it, which would print a traceback on a closed one."""
+
+    __slots__ = ("_loop",)
+
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def create_future(self) -> Future[None]:
+        return self._loop.create_future()
+
+    def call_soon_threadsafe(self, callback: Callable[..., object], *args: Any, **_: Any) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, *args)
+        except RuntimeError:
+            if not self._loop.is_closed():
+                raise
+
+
+BLOCKING = _Blocking()
+AWAITING = _Awaiting()
