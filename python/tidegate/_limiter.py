@@ -134,8 +134,8 @@ class Limiter(Core):
         return grant if grant._try() else await Waiter(grant, AWAITING).wait()
 
     async def __aexit__(self, kind: object, error: object, traceback: object, /) -> None:
-        if not self._leave_here():
-            await give_back(AWAITING, *self._request(Op.RELEASE, None, 1))
+        if unfinished := self._leave():
+            await give_back(AWAITING, *unfinished)
 
     def __copy__(self) -> Self:
         return self

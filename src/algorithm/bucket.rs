@@ -1,0 +1,124 @@
+//! Token and leaky buckets (GCRA). The one entry is the moment the bucket is back at rest:
+//! `time` rounded up to a nanosecond, less `count` ticks.
+
+use super::interval::Span;
+use super::{Algorithm, Entry, Interval, LONGEST, Usage, World};
+
+const DEEPEST_DEBT: u64 = 2 * LONGEST;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bucket {
+    pub rate: f64,
+    pub per: u64,
+    pub interval: Interval,
+    /// A leaky bucket: callers sleep until their turn.
+    pub paces: bool,
+    capacity: u64,
+    one: Span,
+    whole: Span,
+}
+
+impl Bucket {
+    /// None if refilling takes over `LONGEST`.
+    pub fn new(rate: f64, capacity: u64, per: u64, paces: bool) -> Option<Self> {
+        let interval = Interval::new(rate, per)?;
+        let (one, whole) = (interval.times(1), interval.times(capacity));
+        (whole.nanos <= LONGEST).then_some(Self {
+            rate,
+            per,
+            interval,
+            paces,
+            capacity,
+            one,
+            whole,
+        })
+    }
+
+    /// The time until the bucket is at rest.
+    #[inline(always)]
+    fn debt(&self, usage: &impl Usage, now: u64) -> Span {
+        let Entry { time, count } = usage.newest();
+        Span {
+            nanos: time.saturating_sub(now),
+            // An entry written at another rate may count in finer ticks.
+            short: count.min(self.interval.ticks_per_nano - 1),
+        }
+    }
+
+    #[inline(always)]
+    fn debt_after(&self, usage: &impl Usage, now: u64, cost: u64) -> Span {
+        let price = match cost {
+            1 => self.one,
+            _ => self.interval.times(cost),
+        };
+        self.interval.add(self.debt(usage, now), price)
+    }
+
+    pub(super) fn time_to_refill(&self) -> u64 {
+        self.whole.nanos
+    }
+
+    pub(super) fn time_to_earn(&self, units: u64) -> u64 {
+        self.interval.times(units).nanos
+    }
+}
+
+#[inline(always)]
+fn entry_for(debt: Span, now: u64) -> Entry {
+    Entry {
+        time: now + debt.nanos.min(DEEPEST_DEBT),
+        count: debt.short,
+    }
+}
+
+impl Algorithm for Bucket {
+    #[inline(always)]
+    fn limit(&self) -> u64 {
+        self.capacity
+    }
+
+    #[inline(always)]
+    fn wait(&self, usage: &mut impl Usage, now: u64, cost: u64, _: &impl World) -> u64 {
+        let debt = self.debt_after(usage, now, cost);
+        (debt
+            .nanos
+            .saturating_add(u64::from(debt.short < self.whole.short)))
+        .saturating_sub(self.whole.nanos)
+    }
+
+    #[inline(always)]
+    fn spend(&self, usage: &mut impl Usage, now: u64, cost: u64, _: &impl World) -> Option<u64> {
+        let entry = entry_for(self.debt_after(usage, now, cost), now);
+        usage.replace(entry);
+        Some(entry.time)
+    }
+
+    fn give_back(&self, usage: &mut impl Usage, now: u64, cost: u64, receipt: Option<u64>) {
+        // Taking back a turn with others queued behind it would hand out one turn twice.
+        if usage.entries() == 0 || self.paces && receipt != Some(usage.newest().time) {
+            return;
+        }
+        let mut credit = self.interval.ticks.saturating_mul(u128::from(cost));
+        if let Some(repaid_at) = receipt {
+            let nanos = repaid_at.saturating_sub(now);
+            credit = credit.min(self.interval.ticks_of(Span { nanos, short: 0 }));
+        }
+        let debt = self.interval.ticks_of(self.debt(usage, now));
+        match debt.saturating_sub(credit) {
+            0 => usage.pop_newest(),
+            left => usage.replace(entry_for(self.interval.span_of(left), now)),
+        }
+    }
+
+    #[inline(always)]
+    fn remaining(&self, usage: &impl Usage, now: u64) -> u64 {
+        let debt = self.interval.ticks_of(self.debt(usage, now));
+        let spent = u64::try_from(debt.div_ceil(self.interval.ticks)).unwrap_or(u64::MAX);
+        self.capacity.saturating_sub(spent)
+    }
+
+    #[inline(always)]
+    fn turn(&self, usage: &impl Usage, now: u64) -> Option<u64> {
+        self.paces.then(|| self.debt(usage, now).nanos)
+    }
+}

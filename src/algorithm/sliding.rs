@@ -1,0 +1,104 @@
+//! The sliding window and the sliding log. Each entry is an expiry and a count; the two differ
+//! only in how the expiry is rounded.
+
+use super::{Algorithm, Entry, LARGEST_COUNT, Usage, World};
+
+pub const MOST_SLICES: u64 = 1000;
+/// Up to this limit a log keeps every expiry exactly.
+const EXACT_LIMIT: u64 = 128;
+/// Above it, expiries round up to this fraction of the window.
+const STEPS: u64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sliding {
+    pub limit: u64,
+    pub window: u64,
+    /// 0 for a log.
+    pub slices: u64,
+    /// The most that rounding is sure to bring an expiry forward.
+    early: u64,
+}
+
+impl Sliding {
+    pub fn log(limit: u64, window: u64) -> Self {
+        Self {
+            limit,
+            window,
+            slices: 0,
+            early: 0,
+        }
+    }
+
+    pub fn window(limit: u64, window: u64, slices: u64) -> Self {
+        Self {
+            limit,
+            window,
+            slices,
+            early: (window / slices).saturating_sub(1),
+        }
+    }
+
+    #[inline(always)]
+    fn expiry(&self, now: u64) -> u64 {
+        if self.slices > 0 {
+            let (window, slices) = (u128::from(self.window), u128::from(self.slices));
+            let phase = now % self.window;
+            let start = (u128::from(phase) * slices / window * window).div_ceil(slices);
+            now - phase + u64::try_from(start).unwrap_or(phase) + self.window
+        } else if self.limit > EXACT_LIMIT {
+            (now + self.window).next_multiple_of((self.window / STEPS).max(1))
+        } else {
+            now + self.window
+        }
+    }
+}
+
+impl Algorithm for Sliding {
+    #[inline(always)]
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    #[inline(always)]
+    fn wait(&self, usage: &mut impl Usage, now: u64, cost: u64, _: &impl World) -> u64 {
+        let mut excess = (usage.total() + cost).saturating_sub(self.limit);
+        let mut fits_at = now;
+        for index in 0..usage.entries() {
+            if excess == 0 {
+                break;
+            }
+            let entry = usage.get(index);
+            (fits_at, excess) = (entry.time, excess.saturating_sub(entry.count));
+        }
+        fits_at.saturating_sub(now)
+    }
+
+    #[inline(always)]
+    fn spend(&self, usage: &mut impl Usage, now: u64, cost: u64, _: &impl World) -> Option<u64> {
+        let count = cost.min(LARGEST_COUNT - usage.total());
+        let newest = usage.newest();
+        let mut time = newest.time;
+        // Most spends join the newest entry, and need no division.
+        if usage.entries() == 0 || time.saturating_add(self.early) < now + self.window {
+            time = time.max(self.expiry(now));
+        }
+        // With no room for another entry the newest is extended: late, never early.
+        if time == newest.time || !usage.push(Entry { time, count }) {
+            let count = newest.count + count;
+            usage.set(usage.entries() - 1, Entry { time, count });
+        }
+        Some(time)
+    }
+
+    fn give_back(&self, usage: &mut impl Usage, _: u64, mut cost: u64, receipt: Option<u64>) {
+        for index in (0..usage.entries()).rev() {
+            let Entry { time, count } = usage.get(index);
+            if cost > 0 && receipt.is_none_or(|expiry| expiry == time) {
+                let left = count.saturating_sub(cost);
+                usage.set(index, Entry { time, count: left });
+                cost -= count - left;
+            }
+        }
+        usage.trim();
+    }
+}

@@ -1,0 +1,11 @@
+//! The core of the tidegate Python package. `docs/architecture.md` has the map.
+
+pub mod algorithm;
+pub mod engine;
+#[allow(unsafe_code)]
+pub mod store;
+
+#[cfg(feature = "python")]
+mod python;
+#[cfg(feature = "python")]
+mod wait;

@@ -1,0 +1,282 @@
+//! The result of a call, with its figures.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyType};
+
+use super::headers;
+use super::policy::PyPolicy;
+use crate::algorithm::{FOREVER, Outcome, Policy, Verdict};
+
+/// The result of a call. True when allowed. Times are seconds.
+#[pyclass(frozen, module = "tidegate")]
+#[derive(Clone, Copy)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub limit: u64,
+    /// The time in which the whole limit comes back; 0 for permits, or if it is not known.
+    pub recovery: u64,
+}
+
+/// Rounded so that waiting this long is always enough.
+fn seconds(nanos: u64) -> f64 {
+    const EXACT_BELOW: u64 = 1 << 51;
+    match nanos {
+        ..EXACT_BELOW => nanos as f64 / 1e9,
+        FOREVER => f64::INFINITY,
+        _ => Duration::from_nanos(nanos).as_secs_f64().next_up(),
+    }
+}
+
+fn nanos(name: &str, time: f64) -> PyResult<u64> {
+    if time.is_nan() || time < 0.0 {
+        return Err(PyValueError::new_err(format!(
+            "{name} must be 0 or more, not {time}"
+        )));
+    }
+    let nanos = |time| {
+        let exact = Duration::try_from_secs_f64(time).map(|exact| exact.as_nanos());
+        u64::try_from(exact.unwrap_or(u128::MAX)).unwrap_or(FOREVER)
+    };
+    // Undoes `seconds`, so that a pickled decision is equal.
+    let lower = nanos(time.next_down().max(0.0));
+    Ok(if seconds(lower) == time {
+        lower
+    } else {
+        nanos(time)
+    })
+}
+
+impl Decision {
+    #[inline(always)]
+    pub fn new(policy: &Policy, verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            limit: policy.limit(),
+            recovery: policy.recovery(),
+        }
+    }
+
+    /// The longest refusal, or else the least remaining. None if there are no decisions.
+    pub fn tightest(decisions: impl Iterator<Item = Self>) -> Option<Self> {
+        let tightness = |v: &Verdict| (!v.allowed(), v.retry, Reverse(v.remaining), v.reset);
+        decisions.reduce(|first, second| {
+            let (a, b) = (first.verdict, second.verdict);
+            let mut tighter = if tightness(&b) > tightness(&a) {
+                second
+            } else {
+                first
+            };
+            let verdict = &mut tighter.verdict;
+            verdict.outcome = a.outcome.max(b.outcome);
+            verdict.degraded = a.degraded || b.degraded;
+            verdict.delay = if verdict.allowed() {
+                a.delay.max(b.delay)
+            } else {
+                0
+            };
+            tighter
+        })
+    }
+
+    fn public_fields(&self) -> (bool, u64, u64, f64, f64, f64, bool) {
+        (
+            self.allowed(),
+            self.limit,
+            self.remaining(),
+            self.retry_after(),
+            self.reset_after(),
+            self.delay(),
+            self.degraded(),
+        )
+    }
+}
+
+#[pymethods]
+impl Decision {
+    #[new]
+    #[pyo3(signature = (allowed, limit, remaining, retry_after=0.0, reset_after=0.0, delay=0.0, degraded=false))]
+    fn from_fields(
+        allowed: bool,
+        limit: u64,
+        remaining: u64,
+        retry_after: f64,
+        reset_after: f64,
+        delay: f64,
+        degraded: bool,
+    ) -> PyResult<Self> {
+        let verdict = Verdict {
+            outcome: if allowed {
+                Outcome::Allowed
+            } else {
+                Outcome::Limited
+            },
+            degraded,
+            remaining,
+            retry: nanos("retry_after", retry_after)?,
+            reset: nanos("reset_after", reset_after)?,
+            delay: nanos("delay", delay)?,
+            receipt: 0,
+        };
+        Ok(Self {
+            verdict,
+            limit,
+            recovery: 0,
+        })
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (policy, outcome, remaining, retry_nanos, reset_nanos, delay_nanos, receipt, degraded, /))]
+    #[allow(clippy::too_many_arguments, reason = "a verdict's fields")]
+    fn _of(
+        policy: &PyPolicy,
+        outcome: usize,
+        remaining: u64,
+        retry_nanos: u64,
+        reset_nanos: u64,
+        delay_nanos: u64,
+        receipt: u64,
+        degraded: bool,
+    ) -> PyResult<Self> {
+        use Outcome::{Allowed, Busy, Final, Limited, Paused};
+        let outcome = [Allowed, Busy, Limited, Paused, Final]
+            .get(outcome)
+            .copied();
+        let verdict = Verdict {
+            outcome: outcome.ok_or_else(|| PyValueError::new_err("no such outcome"))?,
+            degraded,
+            remaining,
+            retry: retry_nanos,
+            reset: reset_nanos,
+            delay: delay_nanos,
+            receipt,
+        };
+        Ok(Self::new(&policy.0, verdict))
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (decisions, /))]
+    pub fn _tightest(decisions: Vec<Bound<'_, Self>>) -> PyResult<Self> {
+        Self::tightest(decisions.iter().map(|decision| *decision.get()))
+            .ok_or_else(|| PyValueError::new_err("there are no decisions"))
+    }
+
+    fn _as_degraded(&self) -> Self {
+        let mut copy = *self;
+        copy.verdict.degraded = true;
+        copy
+    }
+
+    #[getter]
+    fn allowed(&self) -> bool {
+        self.verdict.allowed()
+    }
+
+    #[getter]
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    #[getter]
+    fn remaining(&self) -> u64 {
+        self.verdict.remaining
+    }
+
+    /// How long until the same call passes: 0 when allowed, infinite if it never can.
+    #[getter]
+    fn retry_after(&self) -> f64 {
+        seconds(self.verdict.retry)
+    }
+
+    /// How long until the whole limit is back.
+    #[getter]
+    fn reset_after(&self) -> f64 {
+        seconds(self.verdict.reset)
+    }
+
+    /// How long until this call's turn in a leaky bucket.
+    #[getter]
+    fn delay(&self) -> f64 {
+        seconds(self.verdict.delay)
+    }
+
+    /// Whether the store could not be reached, so that a fallback decided.
+    #[getter]
+    fn degraded(&self) -> bool {
+        self.verdict.degraded
+    }
+
+    #[getter]
+    fn _outcome(&self) -> u8 {
+        self.verdict.outcome as u8
+    }
+
+    #[getter]
+    fn _retry_nanos(&self) -> u64 {
+        self.verdict.retry
+    }
+
+    #[getter]
+    fn _delay_nanos(&self) -> u64 {
+        self.verdict.delay
+    }
+
+    #[getter]
+    fn _receipt(&self) -> u64 {
+        self.verdict.receipt
+    }
+
+    /// The HTTP response headers for this decision.
+    #[pyo3(signature = (style="x-ratelimit"))]
+    fn headers<'py>(&self, py: Python<'py>, style: &str) -> PyResult<Bound<'py, PyDict>> {
+        let all = PyDict::new(py);
+        headers::each(self, style, |name, value| {
+            all.set_item(name.text(py), value)
+        })?;
+        Ok(all)
+    }
+
+    /// As ASGI wants them.
+    #[pyo3(signature = (style="x-ratelimit"))]
+    fn _raw_headers<'py>(&self, py: Python<'py>, style: &str) -> PyResult<Bound<'py, PyList>> {
+        let all = PyList::empty(py);
+        headers::each(self, style, |name, value| {
+            all.append((name.raw(py), PyBytes::new(py, value.as_bytes())))
+        })?;
+        Ok(all)
+    }
+
+    fn __bool__(&self) -> bool {
+        self.allowed()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.public_fields() == other.public_fields()
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        self.public_fields().into_pyobject(py)?.hash()
+    }
+
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyAny>)> {
+        Ok((
+            py.get_type::<Self>(),
+            self.public_fields().into_pyobject(py)?.into_any(),
+        ))
+    }
+
+    fn __repr__(&self) -> String {
+        let (allowed, limit, remaining, retry, reset, delay, degraded) = self.public_fields();
+        let [allowed, degraded] = [allowed, degraded].map(|yes| if yes { "True" } else { "False" });
+        format!(
+            "Decision(allowed={allowed}, limit={limit}, remaining={remaining}, \
+             retry_after={retry:?}, reset_after={reset:?}, delay={delay:?}, degraded={degraded})"
+        )
+    }
+}

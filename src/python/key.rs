@@ -1,0 +1,125 @@
+//! Keys as bytes: a kind, then a body. The encoding is part of every stored format.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple};
+use smallvec::SmallVec;
+
+use super::arguments::wrong_type;
+use super::package::Import;
+use crate::store::Table;
+
+const NONE: u8 = b'n';
+/// Whatever reads as text: `42`, `"42"` and `b"42"` are one key.
+const TEXT: u8 = b's';
+/// Each item follows, with its length in four bytes before it.
+const TUPLE: u8 = b't';
+const DEEPEST_TUPLE: u32 = 32;
+
+pub type Encoded = SmallVec<[u8; 64]>;
+
+#[inline(always)]
+pub fn hash(table: &Table, key: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
+    let Some(key) = key else {
+        return Ok(table.hash(NONE, &[]));
+    };
+    if let Ok(text) = key.cast_exact::<PyString>()
+        && let Ok(text) = text.to_str()
+    {
+        return Ok(table.hash(TEXT, text.as_bytes()));
+    }
+    hash_other(table, key)
+}
+
+#[inline(never)]
+fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
+    if key.is_exact_instance_of::<PyInt>()
+        && let Ok(number) = key.extract::<i64>()
+    {
+        return Ok(table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes()));
+    }
+    let mut encoded = Encoded::new();
+    append(&mut encoded, key, 0)?;
+    Ok(hash_encoded(table, &encoded))
+}
+
+#[inline]
+pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
+    let (kind, body) = key.split_first().unwrap_or((&NONE, &[]));
+    table.hash(*kind, body)
+}
+
+#[inline]
+pub fn encode(out: &mut Encoded, key: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    match key {
+        Some(key) => append(out, key, 0),
+        None => Ok(out.push(NONE)),
+    }
+}
+
+fn append(out: &mut Encoded, key: &Bound<'_, PyAny>, depth: u32) -> PyResult<()> {
+    if key.is_none() {
+        out.push(NONE);
+    } else if let Ok(text) = key.cast_exact::<PyString>() {
+        out.push(TEXT);
+        append_text(out, text)?;
+    } else if let Ok(items) = key.cast::<PyTuple>() {
+        if depth == DEEPEST_TUPLE {
+            let message = format!("key nests tuples more than {DEEPEST_TUPLE} deep");
+            return Err(PyValueError::new_err(message));
+        }
+        out.push(TUPLE);
+        for item in items.iter_borrowed() {
+            let start = out.len() + 4;
+            out.extend_from_slice(&[0; 4]);
+            append(out, &item, depth + 1)?;
+            let length = u32::try_from(out.len() - start)?;
+            out[start - 4..start].copy_from_slice(&length.to_le_bytes());
+        }
+    } else {
+        out.push(TEXT);
+        append_as_text(out, key)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn append_text(out: &mut Encoded, text: &Bound<'_, PyString>) -> PyResult<()> {
+    if let Ok(text) = text.to_str() {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        let encode = text.py().get_type::<PyString>().getattr("encode")?;
+        let bytes = encode.call1((text, "utf-8", "surrogatepass"))?;
+        out.extend_from_slice(bytes.cast::<PyBytes>()?.as_bytes());
+    }
+    Ok(())
+}
+
+fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
+    static UUID: Import = Import::new("uuid", "UUID");
+    static IPV4: Import = Import::new("ipaddress", "IPv4Address");
+    static IPV6: Import = Import::new("ipaddress", "IPv6Address");
+    static DECIMAL: Import = Import::new("decimal", "Decimal");
+    let py = key.py();
+    if key.is_instance_of::<PyInt>() && !key.is_instance_of::<PyBool>() {
+        match key.extract::<i64>() {
+            Ok(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            // `str` refuses an int of thousands of digits.
+            Err(_) => append_text(out, &DECIMAL.get(py)?.call1((key,))?.str()?)?,
+        }
+    } else if let Ok(bytes) = key.cast::<PyBytes>() {
+        out.extend_from_slice(bytes.as_bytes());
+    } else if let Ok(text) = key.cast::<PyString>() {
+        append_text(out, text)?;
+    } else if key.is_instance(UUID.get(py)?)? {
+        let id = uuid::Uuid::from_u128(key.getattr(intern!(py, "int"))?.extract()?);
+        out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+    } else if key.is_instance(IPV4.get(py)?)? || key.is_instance(IPV6.get(py)?)? {
+        append_text(out, &key.str()?)?;
+    } else {
+        let expected = "a str, bytes, int, UUID, IP address, None or a tuple of these";
+        return Err(wrong_type("key", expected, key));
+    }
+    Ok(())
+}

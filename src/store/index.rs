@@ -1,0 +1,112 @@
+//! Finds a key's record: linear hashing over chains, growing by one chain at a time.
+//!
+//! A chain is sorted by reversed hash, so the records that a split moves are its tail. Reading
+//! takes no lock and may miss during a change; a miss is confirmed under the table's lock, which
+//! every change needs.
+
+use super::atomics::Word32;
+use super::record::Record;
+use super::table::Table;
+
+/// Far longer than any real chain. It ends a walk that reuse or damage has sent in a circle.
+const LONGEST_CHAIN: usize = 4096;
+
+#[inline(always)]
+fn chain_of(hash: u64, chains: u32) -> u32 {
+    let mask = u32::MAX >> (chains | 1).leading_zeros();
+    #[allow(clippy::cast_possible_truncation, reason = "the low bits choose")]
+    let chain = hash as u32 & mask;
+    std::hint::select_unpredictable(chain < chains, chain, chain & mask >> 1)
+}
+
+impl Table {
+    #[inline(always)]
+    pub(super) fn record(&self, link: u32) -> Option<&Record> {
+        self.records.get(&self.memory, link.checked_sub(1)?)
+    }
+
+    #[inline(always)]
+    fn head(&self, hash: u64) -> Option<&Word32> {
+        let chains = self.header().chains.get();
+        if chains == 0 {
+            return None;
+        }
+        self.heads.get(&self.memory, chain_of(hash, chains))
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, hash: u64) -> Option<&Record> {
+        let mut link = self.head(hash)?;
+        for _ in 0..LONGEST_CHAIN {
+            let record = self.record(link.get())?;
+            if record.hash.get() == hash {
+                return Some(record);
+            }
+            link = &record.next;
+        }
+        None
+    }
+
+    /// The link to the first record from `link` on that sorts at or after `hash`.
+    #[inline(always)]
+    fn seek<'a>(&'a self, mut link: &'a Word32, hash: u64) -> &'a Word32 {
+        for _ in 0..LONGEST_CHAIN {
+            let Some(record) = self.record(link.get()) else {
+                break;
+            };
+            // In reversed order, the lowest bit that differs decides.
+            let difference = record.hash.get() ^ hash;
+            if hash & difference & difference.wrapping_neg() == 0 {
+                break;
+            }
+            link = &record.next;
+        }
+        link
+    }
+
+    pub(super) fn link(&self, link: u32, record: &Record, hash: u64) -> Option<()> {
+        let before = self.seek(self.head(hash)?, hash);
+        record.hash.set(hash);
+        record.next.set(before.get());
+        before.set(link);
+        Some(())
+    }
+
+    /// Does nothing if the record is not in its chain.
+    pub(super) fn unlink(&self, link: u32, record: &Record) {
+        let mut before = self.head(record.hash.get());
+        for _ in 0..LONGEST_CHAIN {
+            match before {
+                Some(before) if before.get() == link => return before.set(record.next.get()),
+                Some(other) => before = self.record(other.get()).map(|other| &other.next),
+                None => return,
+            }
+        }
+    }
+
+    /// Where the records of chain `new` begin in the chain that it splits from.
+    fn split_point(&self, new: u32) -> Option<&Word32> {
+        let old = new ^ 1 << new.checked_ilog2()?;
+        Some(self.seek(self.heads.get(&self.memory, old)?, new.into()))
+    }
+
+    pub(super) fn add_chain(&self) -> Option<()> {
+        let new = self.header().chains.get();
+        self.heads.grow(&self.memory, new, new.checked_add(1)?)?;
+        let point = self.split_point(new);
+        (self.heads.get(&self.memory, new)?).set(point.map_or(0, Word32::get));
+        self.header().chains.set(new + 1);
+        if let Some(point) = point {
+            point.set(0);
+        }
+        Some(())
+    }
+
+    /// Cuts the tail that a process killed in `add_chain` left on both chains.
+    pub(super) fn finish_split(&self) {
+        let last = self.header().chains.get().checked_sub(1);
+        if let Some(point) = last.and_then(|last| self.split_point(last)) {
+            point.set(0);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Tells a forked child from its parent, without a system call.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+static GENERATION: AtomicU64 = AtomicU64::new(1);
+static EPOCH: AtomicU64 = AtomicU64::new(1);
+
+/// Greater in a forked child than in its parent. Never 0.
+#[inline(always)]
+pub fn generation() -> u64 {
+    let generation = GENERATION.load(Relaxed);
+    #[cfg(test)]
+    let generation = generation + super::tests::deaths();
+    generation
+}
+
+/// Changes at `fork` and at `next_epoch`: whenever limiters must look up their state again.
+#[inline(always)]
+pub fn epoch() -> u64 {
+    EPOCH.load(Relaxed)
+}
+
+pub fn next_epoch() {
+    EPOCH.fetch_add(1, Relaxed);
+}
+
+/// Call once. It hooks the C library, because uWSGI forks without telling Python.
+pub fn watch_forks() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, Relaxed);
+            next_epoch();
+        }
+        // SAFETY: the handler only touches atomics, and Python never unloads an extension.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}

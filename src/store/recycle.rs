@@ -1,0 +1,156 @@
+//! Finds a record for a new key: one that has recovered, a new one, or at last the least used.
+//! All of this runs under the table's lock.
+
+use super::record::{Form, Record, State};
+use super::table::Table;
+use crate::algorithm::{Entry, holder_of};
+
+/// How many records each insert looks at before it makes a new one.
+const GLANCE: u32 = 4;
+/// A full table looks at this many more runs of `GLANCE` before it evicts.
+const SAMPLED_RUNS: u32 = 8;
+/// And at up to this many, if all that it finds are paused or hold permits.
+const MOST_RUNS: u32 = 64;
+/// The first records get a cache line each, so that busy keys on different cores do not collide.
+const SPREAD: u32 = 32 * 1024;
+
+/// What "least used" means for an entry.
+#[derive(Clone, Copy)]
+pub enum Rank {
+    ByTime,
+    ByCount,
+}
+
+enum Standing {
+    Recovered,
+    InUse((u64, u64)),
+    Pinned,
+}
+
+fn link_of(number: u32) -> u32 {
+    number.saturating_add(number.min(SPREAD)).saturating_add(1)
+}
+
+impl Table {
+    fn standing(&self, record: &Record, state: State, now: u64, rank: Rank) -> Standing {
+        let Entry { time, count } = state.entry();
+        match state.form() {
+            Form::Vacant => Standing::Recovered,
+            Form::Locked => Standing::Pinned,
+            _ if holder_of(time).is_some() || self.paused_until(record) > now => Standing::Pinned,
+            _ if time <= now => Standing::Recovered,
+            _ => Standing::InUse(match rank {
+                Rank::ByTime => (time, 0),
+                Rank::ByCount => (count, time),
+            }),
+        }
+    }
+
+    /// Whether all that pins a record is processes that have died.
+    fn is_abandoned(&self, record: &Record, state: State, now: u64) -> bool {
+        let dead = |entry: Entry| {
+            entry.count == 0 || holder_of(entry.time).is_some_and(|who| self.memory.is_dead(who))
+        };
+        self.paused_until(record) <= now
+            && match state.form() {
+                Form::Inline => dead(state.entry()),
+                Form::Listed => self.ring(record, 0).is_some_and(|ring| ring.all(dead)),
+                Form::Vacant | Form::Locked => false,
+            }
+    }
+
+    /// Takes a record from its key, unless a decision on that key gets there first.
+    fn vacate(&self, link: u32, record: &Record, state: State) -> bool {
+        let vacated = record.swap_state(state, state.vacated());
+        if vacated {
+            self.unlink(link, record);
+            self.drop_block(record);
+        }
+        vacated
+    }
+
+    /// A vacant record that is in no chain.
+    pub(super) fn vacant_record(&self, hash: u64, now: u64, rank: Rank) -> Option<(u32, &Record)> {
+        let header = self.header();
+        let made = header.records.get();
+        let mut hand = header.hand.get();
+        let recovered = (0..GLANCE.min(made)).find_map(|_| {
+            hand = if hand < made - 1 { hand + 1 } else { 0 };
+            let (link, record) = (link_of(hand), self.record(link_of(hand))?);
+            let state = record.state();
+            let recovered = matches!(self.standing(record, state, now, rank), Standing::Recovered);
+            (recovered && self.vacate(link, record, state)).then_some((link, record))
+        });
+        header.hand.set(hand);
+        recovered
+            .or_else(|| self.new_record(made))
+            .or_else(|| self.evict(made, hash, now, rank))
+    }
+
+    fn new_record(&self, made: u32) -> Option<(u32, &Record)> {
+        if made >= self.max_keys {
+            return None;
+        }
+        // Chains are cheap, and the shorter they are the fewer other keys a lookup touches.
+        let wanted_chains = 2 * (made + 1 + made.min(SPREAD));
+        let missing = wanted_chains.saturating_sub(self.header().chains.get());
+        for _ in 0..missing.min(4) {
+            self.add_chain()?;
+        }
+        let link = link_of(made);
+        self.records.grow(&self.memory, link - 1, link)?;
+        self.header().records.set(made + 1);
+        Some((link, self.record(link)?))
+    }
+
+    #[inline(never)]
+    fn evict(&self, made: u32, hash: u64, now: u64, rank: Rank) -> Option<(u32, &Record)> {
+        let mut least = None;
+        let mut draw = hash;
+        for run in 0..MOST_RUNS.min(made) {
+            draw = draw.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
+            let mut first = u32::try_from(((draw >> 32) * u64::from(made)) >> 32).ok()?;
+            if made <= MOST_RUNS * GLANCE {
+                // A small table is read in order, so that no record is missed.
+                first = (self.header().hand.get() % made + run * GLANCE) % made;
+            }
+            for number in first..first.saturating_add(GLANCE) {
+                let link = link_of(if number < made { number } else { number % made });
+                let record = self.record(link)?;
+                let state = record.state();
+                let free = match self.standing(record, state, now, rank) {
+                    Standing::Recovered => true,
+                    Standing::Pinned => self.is_abandoned(record, state, now),
+                    Standing::InUse(usage) => {
+                        if least.is_none_or(|(lowest, _, _)| usage < lowest) {
+                            least = Some((usage, link, state));
+                        }
+                        false
+                    }
+                };
+                if free && self.vacate(link, record, state) {
+                    return Some((link, record));
+                }
+            }
+            let enough = run + 1 >= SAMPLED_RUNS.min(made);
+            if enough && let Some((_, link, state)) = least.take() {
+                let record = self.record(link)?;
+                if self.vacate(link, record, state) {
+                    let evicted = &self.header().evicted;
+                    evicted.set(evicted.get().wrapping_add(1));
+                    return Some((link, record));
+                }
+            }
+        }
+        None
+    }
+
+    /// How many keys are recovering, paused or holding permits. Takes no lock.
+    pub fn live_keys(&self, now: u64) -> usize {
+        (0..self.header().records.get())
+            .map_while(|number| self.record(link_of(number)))
+            .map(|record| self.standing(record, record.state(), now, Rank::ByTime))
+            .filter(|standing| !matches!(standing, Standing::Recovered))
+            .count()
+    }
+}

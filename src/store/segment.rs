@@ -1,0 +1,352 @@
+//! A file that several processes map: its header, its allocator and who is attached to it.
+//!
+//! All zeroes is a valid empty segment. The Python package makes the file and owns its preamble.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use file_guard::Lock;
+use memmap2::{MmapOptions, MmapRaw};
+use rapidhash::v3::RapidSecrets;
+
+use super::atomics::{Plain, Word64, Word128};
+use super::clock::system_now;
+use super::log::Log;
+use super::process;
+
+/// The file grows and is mapped in multiples of this.
+const EXTENT: u64 = 256 * 1024;
+const LINE: u64 = 64;
+const LISTS: usize = 256;
+/// Member `n` holds a lock on this byte plus `n`, which the kernel drops when the member dies.
+const MEMBER_LOCKS: usize = 1 << 40;
+const MOST_MEMBERS: usize = 1 << 40;
+/// How long "it is alive" is believed.
+const ALIVE_NANOS: u64 = 20_000_000;
+
+#[repr(C)]
+struct Header {
+    /// Bytes handed out after the header.
+    allocated: Word64,
+    /// The file is at least this long, unless something cut it.
+    length: Word64,
+    members: Word64,
+    /// The heads of the lists of tables.
+    tables: [Word64; LISTS],
+}
+
+// SAFETY: `repr(C)` and only atomics.
+unsafe impl Plain for Header {}
+
+struct Mapping {
+    start: u64,
+    memory: MmapRaw,
+}
+
+pub struct Segment {
+    file: ManuallyDrop<File>,
+    mappings: Log<Mapping>,
+    pub(super) secrets: RapidSecrets,
+    /// This process's (generation, member number).
+    member: Word128,
+    /// Members seen alive, each with the time.
+    alive: [Word128; 64],
+    /// When the filesystem last had no room.
+    full_at: AtomicU64,
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "the segment is damaged")
+}
+
+/// The descriptor stays the caller's: closing any copy of it would drop this process's locks.
+fn borrow(descriptor: isize) -> io::Result<ManuallyDrop<File>> {
+    #[cfg(unix)]
+    let file = {
+        let descriptor = i32::try_from(descriptor).ok().filter(|fd| *fd >= 0);
+        let descriptor = descriptor.ok_or(ErrorKind::InvalidInput)?;
+        // SAFETY: the caller keeps the descriptor open, and it is never closed here.
+        unsafe { <File as std::os::fd::FromRawFd>::from_raw_fd(descriptor) }
+    };
+    #[cfg(windows)]
+    // SAFETY: the caller keeps the handle open, and it is never closed here.
+    let file =
+        unsafe { <File as std::os::windows::io::FromRawHandle>::from_raw_handle(descriptor as _) };
+    Ok(ManuallyDrop::new(file))
+}
+
+/// The lock lasts until the descriptor is closed. False if another process is in the way.
+fn lock_for_good(file: &File, start: usize, length: usize) -> io::Result<bool> {
+    match file_guard::try_lock(file, Lock::Exclusive, start, length) {
+        Ok(guard) => Ok({
+            std::mem::forget(guard);
+            true
+        }),
+        Err(error) if is_contended(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_contended(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::WouldBlock | ErrorKind::PermissionDenied
+    )
+}
+
+impl Segment {
+    /// Changes whenever the layout of anything in the file does.
+    pub const FORMAT: u32 = 1;
+    pub const PREAMBLE_BYTES: u64 = 128;
+    /// A new file has this many bytes written: the preamble, then zeroes.
+    pub const HEADER_BYTES: u64 = 4096;
+
+    /// Attaches for the life of the process. `WouldBlock` means that `lock_if_idle` has it.
+    pub fn attach(descriptor: isize, seed: u64) -> io::Result<&'static Self> {
+        if !portable_atomic::AtomicU128::is_lock_free() {
+            let reason = "this processor has no 16-byte compare-and-swap";
+            return Err(io::Error::new(ErrorKind::Unsupported, reason));
+        }
+        let segment = Self {
+            file: borrow(descriptor)?,
+            mappings: Log::default(),
+            secrets: RapidSecrets::seed(seed),
+            member: Word128::default(),
+            alive: std::array::from_fn(|_| Word128::default()),
+            full_at: AtomicU64::new(0),
+        };
+        let length = || segment.file.metadata().map(|file| file.len());
+        if length()? < Self::HEADER_BYTES {
+            return Err(damaged());
+        }
+        // Mapped alone, because making the file any longer would hide a cut.
+        let bytes = usize::try_from(Self::HEADER_BYTES).map_err(|_| damaged())?;
+        let memory = MmapOptions::new().len(bytes).map_raw(&*segment.file)?;
+        segment.mappings.push(Mapping { start: 0, memory });
+        if segment.header()?.length.get() > length()? {
+            return Err(damaged());
+        }
+        segment.join()?;
+        Ok(Box::leak(Box::new(segment)))
+    }
+
+    /// If no other process is attached, keeps all out until the descriptor is closed.
+    pub fn lock_if_idle(descriptor: isize) -> io::Result<bool> {
+        lock_for_good(&*borrow(descriptor)?, MEMBER_LOCKS, MOST_MEMBERS)
+    }
+
+    fn header(&self) -> io::Result<&Header> {
+        self.view(Self::PREAMBLE_BYTES)
+    }
+
+    /// The head of the list that the table of this identity is on.
+    pub(super) fn list_of(&self, identity: u128) -> io::Result<&Word64> {
+        Ok(&self.header()?.tables[usize::from(identity.to_le_bytes()[0]) % LISTS])
+    }
+
+    #[cold]
+    fn join(&self) -> io::Result<u64> {
+        let before = self.member.get();
+        let member = self.header()?.members.add(1);
+        let byte = usize::try_from(member)
+            .ok()
+            .filter(|n| (1..MOST_MEMBERS).contains(n));
+        if !lock_for_good(&self.file, MEMBER_LOCKS + byte.ok_or_else(damaged)?, 1)? {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let generation = process::generation();
+        if super::record::halves(before).0 != generation {
+            let joined = u128::from(generation) << 64 | u128::from(member);
+            self.member.swap_if(before, joined);
+        }
+        Ok(super::record::halves(self.member.get()).1)
+    }
+
+    /// This process's number, which no other has had. A forked child takes its own.
+    #[inline(always)]
+    pub(super) fn member(&self) -> io::Result<u64> {
+        match super::record::halves(self.member.get()) {
+            (generation, member) if generation == process::generation() => Ok(member),
+            _ => self.join(),
+        }
+    }
+
+    pub(super) fn is_dead(&self, member: u64) -> bool {
+        // Probing its own byte would make this process give up its lock.
+        if self.member().ok().is_none_or(|me| me == member) {
+            return false;
+        }
+        let Some(byte) = usize::try_from(member).ok().filter(|n| *n < MOST_MEMBERS) else {
+            return true;
+        };
+        let (seen, now) = (&self.alive[byte % self.alive.len()], system_now());
+        let (who, when) = super::record::halves(seen.get());
+        if who == member && now.saturating_sub(when) < ALIVE_NANOS {
+            return false;
+        }
+        let dead = file_guard::try_lock(&*self.file, Lock::Shared, MEMBER_LOCKS + byte, 1).is_ok();
+        if !dead {
+            seen.set(u128::from(member) << 64 | u128::from(now));
+        }
+        dead
+    }
+
+    /// Sets aside `bytes` of the file. They must be reserved before they are touched.
+    pub(super) fn allocate(&self, bytes: u64) -> io::Result<u64> {
+        let (header, bytes) = (self.header()?, bytes.next_multiple_of(LINE));
+        self.check_room(0)?;
+        loop {
+            let allocated = header.allocated.get();
+            if allocated >= MEMBER_LOCKS as u64 || allocated % LINE != 0 {
+                return Err(damaged());
+            }
+            // An allocation lies inside one extent or starts one. An extent's last line is never
+            // handed out: writing there is how the file grows, which unlike setting its length
+            // cannot undo another process's growth.
+            let mut start = Self::HEADER_BYTES + allocated;
+            if start % EXTENT + bytes + LINE > EXTENT {
+                start = start.next_multiple_of(EXTENT);
+            }
+            let length = (start + bytes + LINE).next_multiple_of(EXTENT);
+            let end = if bytes + LINE > EXTENT {
+                length
+            } else {
+                start + bytes
+            };
+            if header
+                .allocated
+                .swap_if(allocated, end - Self::HEADER_BYTES)
+            {
+                if length > header.length.get() {
+                    self.reserve(length - 1, 1)?;
+                    header.length.raise_to(length);
+                }
+                return Ok(start);
+            }
+        }
+    }
+
+    /// Writes zeroes, so that a full filesystem is an error here and not a SIGBUS later.
+    pub(super) fn reserve(&self, start: u64, bytes: u64) -> io::Result<()> {
+        let zeroes = vec![0; usize::try_from(bytes).map_err(|_| damaged())?];
+        #[cfg(unix)]
+        let written = std::os::unix::fs::FileExt::write_all_at(&*self.file, &zeroes, start);
+        #[cfg(windows)]
+        let written = std::os::windows::fs::FileExt::seek_write(&*self.file, &zeroes, start);
+        written
+            .map(drop)
+            .inspect_err(|_| self.full_at.store(system_now(), Relaxed))
+    }
+
+    /// Fails unless the filesystem has `spare` bytes free, or if a write has just failed.
+    pub(super) fn check_room(&self, spare: u64) -> io::Result<()> {
+        const RETRY_NANOS: u64 = 10_000_000;
+        let full_at = self.full_at.load(Relaxed);
+        let mut full = full_at > 0 && system_now().saturating_sub(full_at) < RETRY_NANOS;
+        #[cfg(unix)]
+        if spare > 0 && !full {
+            let disk = rustix::fs::fstatvfs(&*self.file)?;
+            // A filesystem with no size limit reports no blocks at all.
+            full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < spare;
+        }
+        #[cfg(windows)]
+        let _ = (spare, &mut full);
+        if full {
+            Err(ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A new, zeroed `T` and its offset.
+    pub(super) fn create<T: Plain>(&self) -> io::Result<(u64, &T)> {
+        let offset = self.allocate(size_of::<T>() as u64)?;
+        self.reserve(offset, size_of::<T>() as u64)?;
+        Ok((offset, self.view(offset)?))
+    }
+
+    pub(super) fn view<T: Plain>(&self, offset: u64) -> io::Result<&T> {
+        // SAFETY: the range is mapped for as long as `self` lives and is aligned to a line, and
+        // any bytes are a valid `T`.
+        Ok(unsafe { self.map(offset, size_of::<T>() as u64)?.cast().as_ref() })
+    }
+
+    /// The address of a range, after checking that it is aligned and inside the file.
+    pub(super) fn map(&self, offset: u64, bytes: u64) -> io::Result<NonNull<u8>> {
+        let end = offset
+            .checked_add(bytes)
+            .filter(|end| *end < MEMBER_LOCKS as u64);
+        let end = end
+            .filter(|_| offset.is_multiple_of(LINE))
+            .ok_or_else(damaged)?;
+        let covers = |mapping: &&Mapping| {
+            mapping.start <= offset && end <= mapping.start + mapping.memory.len() as u64
+        };
+        let mapping = match self.mappings.newest_first().find(covers) {
+            Some(mapping) => mapping,
+            None => {
+                let (start, end) = (offset - offset % EXTENT, end.next_multiple_of(EXTENT));
+                if end > self.file.metadata()?.len() {
+                    return Err(damaged());
+                }
+                let length = usize::try_from(end - start).map_err(|_| damaged())?;
+                let memory = MmapOptions::new()
+                    .offset(start)
+                    .len(length)
+                    .map_raw(&*self.file)?;
+                self.mappings.push(Mapping { start, memory })
+            }
+        };
+        let within = usize::try_from(offset - mapping.start).map_err(|_| damaged())?;
+        NonNull::new(mapping.memory.as_mut_ptr().wrapping_add(within)).ok_or_else(damaged)
+    }
+
+    /// Finds a node on a list in the file, or adds the one that `fill` sets up.
+    pub(super) fn find_or_add<T: Node>(
+        &self,
+        head: &Word64,
+        mut wanted: impl FnMut(&T) -> bool,
+        fill: impl Fn(&T),
+    ) -> io::Result<&T> {
+        let mut spare = None;
+        loop {
+            let first = head.get();
+            for node in self.list::<T>(first) {
+                let node = node?;
+                if wanted(node) {
+                    return Ok(node);
+                }
+            }
+            let (offset, node) = match spare {
+                Some(made) => made,
+                None => *spare.insert(self.create::<T>()?),
+            };
+            fill(node);
+            node.next().set(first);
+            if head.swap_if(first, offset) {
+                return Ok(node);
+            }
+        }
+    }
+
+    pub(super) fn list<T: Node>(&self, mut offset: u64) -> impl Iterator<Item = io::Result<&T>> {
+        const LONGEST_LIST: usize = 1 << 20;
+        (0..=LONGEST_LIST).map_while(move |steps| {
+            let node = match std::mem::take(&mut offset) {
+                0 => return None,
+                _ if steps == LONGEST_LIST => Err(damaged()),
+                here => self.view::<T>(here),
+            };
+            Some(node.inspect(|node| offset = node.next().get()))
+        })
+    }
+}
+
+/// Something on a list in the file. Nodes are added at the head and never removed.
+pub(super) trait Node: Plain {
+    fn next(&self) -> &Word64;
+}

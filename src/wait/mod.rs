@@ -1,0 +1,8 @@
+//! The first-come queue that threads and tasks wait in.
+
+pub mod queue;
+mod runtime;
+mod signal;
+
+pub use runtime::Inline;
+pub use signal::Signal;

@@ -1,0 +1,255 @@
+//! Arrival order among this process's waiters on one key.
+//!
+//! Waiters that stall together, such as the tasks of one event loop, form a lane. Only the front
+//! of each lane is ever awake: the earliest is the head and asks the store, and the others watch
+//! that it does.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Signal;
+use crate::store::process;
+
+/// A head that is this late is overtaken.
+const GRACE: Duration = Duration::from_millis(100);
+
+static QUEUES: LazyLock<Mutex<Queues>> = LazyLock::new(Mutex::default);
+static WAITERS: AtomicUsize = AtomicUsize::new(0);
+static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+
+/// One key of one table: (table, hash).
+pub type Subject = (usize, u64);
+type ToWake = SmallVec<[Arc<Signal>; 2]>;
+
+#[derive(Default)]
+struct Queues {
+    generation: u64,
+    by_id: HashMap<u64, Queue>,
+    by_subject: HashMap<Subject, HashSet<u64>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    lanes: HashMap<usize, Lane>,
+    units: u128,
+}
+
+#[derive(Default)]
+struct Lane {
+    waiters: BTreeMap<u64, Waiter>,
+    overtaken: bool,
+}
+
+struct Waiter {
+    signal: Arc<Signal>,
+    units: u64,
+    /// When it should next run, if nothing signals it sooner.
+    due: Instant,
+}
+
+impl Queue {
+    /// The lane and arrival of the head.
+    fn head(&self) -> Option<(usize, u64)> {
+        let running = self.lanes.iter().filter(|(_, lane)| !lane.overtaken);
+        let fronts = running.filter_map(|(id, lane)| Some((*id, *lane.waiters.keys().next()?)));
+        fronts.min_by_key(|(_, arrival)| *arrival)
+    }
+
+    fn waiter(&mut self, (lane, arrival): (usize, u64)) -> Option<&mut Waiter> {
+        self.lanes.get_mut(&lane)?.waiters.get_mut(&arrival)
+    }
+
+    fn rouse(&mut self, who: Option<(usize, u64)>, wake: &mut ToWake) {
+        if let Some(waiter) = who.and_then(|who| self.waiter(who)) {
+            waiter.due = waiter.due.min(Instant::now());
+            wake.push(Arc::clone(&waiter.signal));
+        }
+    }
+
+    /// Makes a change on behalf of `me`, and wakes the others whose role it alters.
+    fn rearrange(&mut self, me: (usize, u64), wake: &mut ToWake, change: impl FnOnce(&mut Self)) {
+        let before = self.head();
+        change(self);
+        let after = self.head();
+        if before != after {
+            self.rouse(before.filter(|head| *head != me), wake);
+            self.rouse(after.filter(|head| *head != me), wake);
+        }
+    }
+}
+
+/// Signals are set after the lock is released, because setting one may run Python code.
+fn with_queues<R>(change: impl FnOnce(&mut Queues, &mut ToWake) -> R) -> R {
+    let mut wake = ToWake::new();
+    let mut queues = QUEUES.lock();
+    if queues.generation != process::generation() {
+        // A forked child does not have its parent's waiters, and must not wake their loops.
+        std::mem::forget(std::mem::take(&mut *queues));
+        queues.generation = process::generation();
+        WAITERS.store(0, SeqCst);
+    }
+    let result = change(&mut queues, &mut wake);
+    drop(queues);
+    wake.iter().for_each(|signal| signal.set());
+    result
+}
+
+/// False means that no queue need be looked at.
+#[inline(always)]
+pub fn anyone_waits() -> bool {
+    WAITERS.load(SeqCst) > 0
+}
+
+/// Tells the heads that wait on `subject` that units have come back.
+pub fn wake(subject: Subject) {
+    with_queues(|queues, wake| {
+        for id in queues.by_subject.get(&subject).into_iter().flatten() {
+            if let Some(queue) = queues.by_id.get_mut(id) {
+                queue.rouse(queue.head(), wake);
+            }
+        }
+    });
+}
+
+fn queue_id(subjects: &[Subject]) -> u64 {
+    static HASHER: LazyLock<std::hash::RandomState> = LazyLock::new(Default::default);
+    HASHER.hash_one(subjects)
+}
+
+pub fn has_waiters(subjects: &[Subject]) -> bool {
+    anyone_waits() && with_queues(|queues, _| queues.by_id.contains_key(&queue_id(subjects)))
+}
+
+/// A place in line, numbered when the call arrives and taken up only if the call must wait.
+pub struct Ticket {
+    pub subjects: SmallVec<[Subject; 2]>,
+    id: u64,
+    units: u64,
+    arrival: u64,
+    lane: AtomicUsize,
+}
+
+impl Ticket {
+    pub fn new(subjects: SmallVec<[Subject; 2]>, units: u64) -> Self {
+        Self {
+            id: queue_id(&subjects),
+            subjects,
+            units,
+            arrival: ARRIVALS.fetch_add(1, Relaxed),
+            lane: AtomicUsize::new(0),
+        }
+    }
+
+    fn me(&self) -> (usize, u64) {
+        (self.lane.load(Relaxed), self.arrival)
+    }
+
+    /// Returns the units that were already waiting.
+    pub fn join(&self, lane: usize, signal: Arc<Signal>) -> u128 {
+        self.lane.store(lane, Relaxed);
+        with_queues(|queues, wake| {
+            for subject in &self.subjects {
+                queues
+                    .by_subject
+                    .entry(*subject)
+                    .or_default()
+                    .insert(self.id);
+            }
+            WAITERS.fetch_add(1, SeqCst);
+            let queue = queues.by_id.entry(self.id).or_default();
+            let (units, due, ahead) = (self.units, Instant::now(), queue.units);
+            queue.units += u128::from(units);
+            queue.rearrange(self.me(), wake, |queue| {
+                let lane = queue.lanes.entry(lane).or_default();
+                lane.waiters
+                    .insert(self.arrival, Waiter { signal, units, due });
+            });
+            ahead
+        })
+    }
+
+    /// Zero for the head. For another, how long it may sleep: None is until it is signalled.
+    pub fn check_again_in(&self) -> Option<Duration> {
+        let (me, now) = (self.me(), Instant::now());
+        with_queues(|queues, wake| {
+            let queue = queues.by_id.get_mut(&self.id);
+            let Some(queue) = queue.filter(|queue| queue.lanes.contains_key(&me.0)) else {
+                return Some(Duration::ZERO); // Its queue stayed behind in the parent process.
+            };
+            queue.waiter(me)?.due = now;
+            if queue.lanes[&me.0].waiters.keys().next() != Some(&me.1) {
+                return None;
+            }
+            let mut lane_is_stuck = (me.0, false);
+            loop {
+                queue.rearrange(me, wake, |queue| {
+                    let lane = queue.lanes.entry(lane_is_stuck.0);
+                    lane.and_modify(|lane| lane.overtaken = lane_is_stuck.1);
+                });
+                let Some(head) = queue.head().filter(|head| *head != me) else {
+                    return Some(Duration::ZERO);
+                };
+                let waiter = queue.waiter(head)?;
+                let due = waiter
+                    .signal
+                    .set_at()
+                    .map_or(waiter.due, |set| set.min(waiter.due));
+                if due + GRACE > now {
+                    let nap = (due + GRACE - now).min(GRACE);
+                    queue.waiter(me)?.due = now + nap;
+                    return Some(nap);
+                }
+                lane_is_stuck = (head.0, true);
+            }
+        })
+    }
+
+    /// The head says how long it means to sleep, so that it is not taken for stuck.
+    pub fn rest(&self, duration: Duration) {
+        with_queues(|queues, _| {
+            let queue = queues.by_id.get_mut(&self.id);
+            if let Some(waiter) = queue.and_then(|queue| queue.waiter(self.me())) {
+                waiter.due = Instant::now() + duration;
+            }
+        });
+    }
+
+    pub fn leave(&self) {
+        let me = self.me();
+        // Returned so that it is dropped outside the lock.
+        let _left = with_queues(|queues, wake| {
+            let queue = queues.by_id.get_mut(&self.id)?;
+            let head = queue.head();
+            let lane = queue.lanes.get_mut(&me.0)?;
+            let left = lane.waiters.remove(&me.1)?;
+            WAITERS.fetch_sub(1, SeqCst);
+            queue.units -= u128::from(left.units);
+            let next = lane.waiters.keys().next().map(|arrival| (me.0, *arrival));
+            if next.is_none() {
+                queue.lanes.remove(&me.0);
+            }
+            let new_front = next.filter(|next| next.1 > me.1);
+            queue.rouse(new_front, wake);
+            if head == Some(me) && queue.head() != new_front {
+                queue.rouse(queue.head(), wake);
+            }
+            if queue.lanes.is_empty() {
+                queues.by_id.remove(&self.id);
+                for subject in &self.subjects {
+                    let ids = queues.by_subject.get_mut(subject);
+                    if ids.is_some_and(|ids| ids.remove(&self.id) && ids.is_empty()) {
+                        queues.by_subject.remove(subject);
+                    }
+                }
+            }
+            Some(left)
+        });
+    }
+}
