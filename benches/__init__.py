@@ -1,0 +1,1 @@
+"""tidegate beside its peers. Run `make bench`, or `python -m benches [topic ...]`."""

@@ -1,0 +1,32 @@
+"""Measure the given topics, or all of them, each in a process of its own."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+
+from tidegate import _native
+
+from .harness import ROOT
+
+TOPICS = ("redis_store", "web", "outbound")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
+    parser.add_argument("topics", nargs="*", metavar="topic", help=", ".join(TOPICS))
+    topics = parser.parse_args().topics or TOPICS
+    if unknown := set(topics) - set(TOPICS):
+        parser.error(f"no topic named {', '.join(sorted(unknown))}")
+    if _native.DEBUG_BUILD:
+        sys.exit("tidegate is a debug build, whose figures mean nothing: run `make bench`")
+    os.environ.pop("TIDEGATE_STORE", None)
+    for topic in topics:
+        if subprocess.run([sys.executable, "-m", "benches.measure", topic], cwd=ROOT).returncode:
+            sys.exit(f"the {topic} benchmarks failed")
+
+
+if __name__ == "__main__":
+    main()
