@@ -1,7 +1,7 @@
 """What every benchmark topic uses: the row it yields, and fair timing.
 
-A topic is a module of this package, listed in `__main__.TOPICS`, with a `rows()` generator. Its docstring
-is printed above its table: the first line as the heading, the rest as the method.
+A topic is a module of this package, listed in `__main__.TOPICS`, with a `rows()` generator. Its
+docstring is printed above its table: the first line as the heading, the rest as the method.
 """
 
 from __future__ import annotations

@@ -1,0 +1,119 @@
+# Every target does its own set-up, given Python 3.11+ and Rust. `make` lists them.
+
+PYTHON ?= python3
+
+BIN := .venv/bin
+MATURIN := VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin
+PROVIDE := scripts/provide.sh
+WHEEL := dist/*-abi3-*.whl
+INSTALL_WHEEL := -m pip install -q --force-reinstall --no-deps
+
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
+
+# $(call optional,PROGRAM,COMMAND) runs the command if the program can be had. CI insists on it.
+optional = if $(PROVIDE) $(1); then $(2); elif [ -n "$$CI" ]; then exit 1; \
+	else echo "Skipping what needs $(1)."; fi
+
+.NOTPARALLEL:
+.PHONY: help demo test lint test-rust test-old-fastapi test-free-threaded test-install soak bench \
+	check-platforms check-workflow develop dist free-threaded servers clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s %s\n", $$1, $$2 }'
+
+demo: develop ## Send a burst at a limited FastAPI app
+	$(BIN)/python examples/demo.py
+
+test: lint test-rust test-free-threaded test-old-fastapi dist servers ## Run every check and test
+	@$(call optional,pyright,true)
+	$(BIN)/python -m pytest
+
+lint: .venv/has-dev develop ## Check format, lints, types and stubs
+	cargo fmt --check
+	cargo clippy --quiet --all-targets --all-features -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest tidegate._native
+
+test-rust:
+	cargo test --quiet
+
+test-free-threaded:
+	@$(call optional,python3.14t,$(MAKE) free-threaded && \
+		.venv-3.14t/bin/python -m pytest -q tests/core/test_threads.py)
+
+test-old-fastapi: .venv/has-dev .venv/old-fastapi develop servers
+	PYTHONPATH="$(CURDIR)/.venv/old-fastapi" $(BIN)/python -m pytest -q tests/web
+
+test-install: .venv/has-dev dist free-threaded servers ## Install each kind of package on each Python
+	@$(PROVIDE) python3.11 python3.14
+	$(BIN)/python -m pytest -v tests/shipping/install_matrix.py
+
+soak: .venv/has-dev develop ## Run the 20-minute soak
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: .venv-bench/has-bench dist free-threaded servers ## Measure, and rewrite docs/performance.md
+	@$(PROVIDE) wrk
+	.venv-bench/bin/python $(INSTALL_WHEEL) $(WHEEL)
+	.venv-bench/bin/python -m benches $(ARGS)
+
+check-platforms: ## Type-check the Rust code for macOS and Windows
+	scripts/check-platforms.sh
+
+check-workflow: ## Lint the GitHub Actions workflow
+	@$(PROVIDE) actionlint
+	actionlint
+
+clean: ## Remove environments, tools and builds
+	rm -rf .venv .venv-* .tools dist target python/tidegate/*.so
+
+# Builds
+
+develop: .venv/has-demo ## Build the package into .venv, with its Python files editable
+	$(MATURIN) develop --release --quiet
+
+dist: .venv/has-demo ## Build a wheel and an sdist into dist/
+	rm -f $(WHEEL) dist/*.tar.gz
+	$(MATURIN) build --release --quiet --interpreter "$(PYO3_PYTHON)" --out dist
+	$(MATURIN) sdist --out dist
+
+# A wheel from its own target directory, so that it and the abi3 build leave each other alone.
+free-threaded: .venv/has-demo .venv-3.14t/has-pytest
+	rm -f dist/*-cp314t-*.whl
+	$(MATURIN) build --release --quiet --interpreter .venv-3.14t/bin/python --out dist \
+		--target-dir target/3.14t
+	.venv-3.14t/bin/python $(INSTALL_WHEEL) dist/*-cp314t-*.whl
+
+# Environments. The file has-GROUP marks a dependency group of pyproject.toml as installed.
+
+define install_group
+$(@D)/bin/python -m pip install -q 'pip>=25.1'
+$(@D)/bin/python -m pip install -q --no-compile --group $(patsubst has-%,%,$(@F))
+@touch $@
+endef
+
+.venv/has-demo .venv/has-dev: pyproject.toml | .venv/bin/pip
+	$(install_group)
+
+.venv-bench/has-bench: pyproject.toml | .venv-bench/bin/pip
+	$(install_group)
+
+.venv-3.14t/has-pytest: pyproject.toml | .venv-3.14t/bin/pip
+	$(install_group)
+
+.venv/old-fastapi: .venv/has-dev
+	rm -rf $@
+	$(BIN)/python -m pip install -q --no-compile --no-warn-conflicts --group old-fastapi --target $@
+
+.venv/bin/pip .venv-bench/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or newer")'
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+.venv-3.14t/bin/pip:
+	@$(PROVIDE) python3.14t
+	python3.14t -m venv .venv-3.14t
+
+servers:
+	@$(PROVIDE) redis-server nginx
