@@ -193,7 +193,8 @@ impl Place {
             return Ok(());
         }
         let now = self.clock.exact_now();
-        self.table.pause(hash, Some(now + nanos), now, self.rank())
+        self.table
+            .pause(hash, Some(now + nanos), &self.clock, self.rank())
     }
 
     pub fn reset(&self, hash: u64) -> Result<(), Unavailable> {
@@ -204,7 +205,7 @@ impl Place {
             paused_until > 0
         })?;
         if was_paused {
-            self.table.pause(hash, None, 0, self.rank())?;
+            self.table.pause(hash, None, &self.clock, self.rank())?;
         }
         Ok(())
     }

@@ -52,10 +52,11 @@ pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
 
 #[inline]
 pub fn encode(out: &mut Encoded, key: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-    match key {
-        Some(key) => append(out, key, 0),
-        None => Ok(out.push(NONE)),
-    }
+    let Some(key) = key else {
+        out.push(NONE);
+        return Ok(());
+    };
+    append(out, key, 0)
 }
 
 fn append(out: &mut Encoded, key: &Bound<'_, PyAny>, depth: u32) -> PyResult<()> {

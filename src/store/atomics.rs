@@ -63,3 +63,31 @@ macro_rules! shared_word {
 shared_word!(Word32, AtomicU32, u32);
 shared_word!(Word64, AtomicU64, u64);
 shared_word!(Word128, AtomicU128, u128);
+
+impl Word128 {
+    /// (high, low), each half atomic by itself. On x86-64 a whole load costs an indirect call.
+    #[inline(always)]
+    pub fn glance(&self) -> (u64, u64) {
+        #[cfg(target_arch = "x86_64")]
+        {
+            let half = |offset: usize| {
+                let value;
+                step();
+                // SAFETY: an aligned 8-byte load inside the word, which x86-64 makes atomic and
+                // orders before later loads. Rust's own atomics may not mix sizes.
+                unsafe {
+                    std::arch::asm!(
+                        "mov {value}, [{half}]",
+                        half = in(reg) self.0.as_ptr().byte_add(offset),
+                        value = lateout(reg) value,
+                        options(nostack, preserves_flags),
+                    );
+                }
+                value
+            };
+            (half(8), half(0))
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        super::record::halves(self.get())
+    }
+}

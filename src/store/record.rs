@@ -23,6 +23,23 @@ impl Record {
         State { high, time }
     }
 
+    /// The state, possibly torn. Only `commit` can tell.
+    #[inline(always)]
+    pub fn glance(&self) -> State {
+        let (high, time) = self.state.glance();
+        State { high, time }
+    }
+
+    /// Makes `entry` the key's only one, if the state is still `seen`. No change writes nothing.
+    #[inline(always)]
+    pub fn commit(&self, seen: State, entry: Entry) -> bool {
+        if entry == seen.entry() {
+            self.state() == seen
+        } else {
+            self.swap_state(seen, seen.with(Form::Inline, entry))
+        }
+    }
+
     #[inline(always)]
     pub fn set_state(&self, state: State) {
         self.state.set(state.bits());

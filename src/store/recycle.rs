@@ -2,7 +2,7 @@
 //! All of this runs under the table's lock.
 
 use super::record::{Form, Record, State};
-use super::table::Table;
+use super::{Clock, Table};
 use crate::algorithm::{Entry, holder_of};
 
 /// How many records each insert looks at before it makes a new one.
@@ -11,6 +11,9 @@ const GLANCE: u32 = 4;
 const SAMPLED_RUNS: u32 = 8;
 /// And at up to this many, if all that it finds are paused or hold permits.
 const MOST_RUNS: u32 = 64;
+/// While there is room, a record is left this long after it recovers. Keys that recover between
+/// their calls would otherwise keep taking each other's records.
+const IDLE_NANOS: u64 = 5_000_000;
 /// The first records get a cache line each, so that busy keys on different cores do not collide.
 const SPREAD: u32 = 32 * 1024;
 
@@ -70,7 +73,17 @@ impl Table {
     }
 
     /// A vacant record that is in no chain.
-    pub(super) fn vacant_record(&self, hash: u64, now: u64, rank: Rank) -> Option<(u32, &Record)> {
+    pub(super) fn vacant_record(
+        &self,
+        hash: u64,
+        clock: &Clock,
+        rank: Rank,
+    ) -> Option<(u32, &Record)> {
+        let now = clock.now();
+        let idle_since = match clock {
+            Clock::System => now.saturating_sub(IDLE_NANOS),
+            Clock::Manual(_) => now,
+        };
         let header = self.header();
         let made = header.records.get();
         let mut hand = header.hand.get();
@@ -78,7 +91,10 @@ impl Table {
             hand = if hand < made - 1 { hand + 1 } else { 0 };
             let (link, record) = (link_of(hand), self.record(link_of(hand))?);
             let state = record.state();
-            let recovered = matches!(self.standing(record, state, now, rank), Standing::Recovered);
+            let recovered = matches!(
+                self.standing(record, state, idle_since, rank),
+                Standing::Recovered
+            );
             (recovered && self.vacate(link, record, state)).then_some((link, record))
         });
         header.hand.set(hand);
@@ -105,9 +121,12 @@ impl Table {
 
     #[inline(never)]
     fn evict(&self, made: u32, hash: u64, now: u64, rank: Rank) -> Option<(u32, &Record)> {
+        if made == 0 {
+            return None;
+        }
         let mut least = None;
         let mut draw = hash;
-        for run in 0..MOST_RUNS.min(made) {
+        for run in 0..MOST_RUNS {
             draw = draw.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
             let mut first = u32::try_from(((draw >> 32) * u64::from(made)) >> 32).ok()?;
             if made <= MOST_RUNS * GLANCE {

@@ -17,6 +17,7 @@ use super::atomics::{Plain, Word64, Word128};
 use super::clock::system_now;
 use super::log::Log;
 use super::process;
+use super::record::halves;
 
 /// The file grows and is mapped in multiples of this.
 const EXTENT: u64 = 256 * 1024;
@@ -159,17 +160,18 @@ impl Segment {
             return Err(ErrorKind::WouldBlock.into());
         }
         let generation = process::generation();
-        if super::record::halves(before).0 != generation {
+        if halves(before).0 != generation {
             let joined = u128::from(generation) << 64 | u128::from(member);
             self.member.swap_if(before, joined);
         }
-        Ok(super::record::halves(self.member.get()).1)
+        Ok(halves(self.member.get()).1)
     }
 
     /// This process's number, which no other has had. A forked child takes its own.
     #[inline(always)]
     pub(super) fn member(&self) -> io::Result<u64> {
-        match super::record::halves(self.member.get()) {
+        // The member is read after the generation, and changes only with it.
+        match self.member.glance() {
             (generation, member) if generation == process::generation() => Ok(member),
             _ => self.join(),
         }
@@ -184,7 +186,7 @@ impl Segment {
             return true;
         };
         let (seen, now) = (&self.alive[byte % self.alive.len()], system_now());
-        let (who, when) = super::record::halves(seen.get());
+        let (who, when) = halves(seen.get());
         if who == member && now.saturating_sub(when) < ALIVE_NANOS {
             return false;
         }

@@ -132,11 +132,11 @@ impl Table {
         let record = self.find(hash);
         if let Some(record) = record
             && record.block.get() == 0
-            && let state = record.state()
+            && let state = record.glance()
             && state.form() == Form::Inline
             && record.hash.get() == hash
             && let (output, Ok(entry)) = KeyUsage::try_inline(state.entry(), 0, step)
-            && (entry == state.entry() || record.swap_state(state, state.with(Form::Inline, entry)))
+            && record.commit(state, entry)
         {
             return Ok(output);
         }
@@ -183,11 +183,8 @@ impl Table {
             // With no room for a ring, what the step made of one entry stands.
             Ok(entry) | Err(entry) => entry,
         };
-        let settled = match entry == state.entry() {
-            // The pause may have been read from a block that had just changed hands.
-            true => record.state() == state && self.paused_until(record) == paused_until,
-            false => record.swap_state(state, state.with(Form::Inline, entry)),
-        };
+        // The pause may have been read from a block that had just changed hands.
+        let settled = self.paused_until(record) == paused_until && record.commit(state, entry);
         Ok(settled.then_some(output))
     }
 
@@ -245,7 +242,7 @@ impl Table {
             }
             let (output, left) = KeyUsage::try_inline(Entry::default(), 0, step);
             if let Some(entry) = left.ok().filter(|entry| entry.time != 0) {
-                self.add(hash, entry, step.clock().now(), step.rank())?;
+                self.add(hash, entry, step.clock(), step.rank())?;
             }
             Ok(Some(output))
         });
@@ -259,10 +256,16 @@ impl Table {
             .filter(|record| record.state().form() != Form::Vacant)
     }
 
-    fn add(&self, hash: u64, entry: Entry, now: u64, rank: Rank) -> Result<&Record, Unavailable> {
+    fn add(
+        &self,
+        hash: u64,
+        entry: Entry,
+        clock: &Clock,
+        rank: Rank,
+    ) -> Result<&Record, Unavailable> {
         // A new record goes ahead of any vacant one that a killed process left under this hash.
         let (link, record) = self
-            .vacant_record(hash, now, rank)
+            .vacant_record(hash, clock, rank)
             .ok_or(Unavailable::Full)?;
         self.link(link, record, hash).ok_or(Unavailable::Full)?;
         record.set_state(record.state().with(Form::Inline, entry));
@@ -289,13 +292,13 @@ impl Table {
         &self,
         hash: u64,
         until: Option<u64>,
-        now: u64,
+        clock: &Clock,
         rank: Rank,
     ) -> Result<(), Unavailable> {
         let paused = self.locked(|| {
             let record = match (self.find_in_use(hash), until) {
                 (Some(record), _) => record,
-                (None, Some(_)) => self.add(hash, Entry::default(), now, rank)?,
+                (None, Some(_)) => self.add(hash, Entry::default(), clock, rank)?,
                 (None, None) => return Ok(()),
             };
             let until = until.map_or(0, |until| until.max(self.paused_until(record)));
