@@ -1,0 +1,128 @@
+"""What the operating system says about processes. Without `/proc`, that is only who exists."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NamedTuple
+
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Status(NamedTuple):
+    """The fields of `/proc/<pid>/stat` that tell one process from another."""
+
+    ended: bool
+    parent: int
+    forked: bool
+    started: int
+    #: Where the stack begins: `fork` keeps it and `exec` does not. 0 if it is hidden from us.
+    stack: int
+
+
+def status(pid: int) -> Status | None:
+    """None if the process is gone or hidden, or this system does not give start times."""
+    # The program's name comes first, in brackets, and may hold anything.
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields or not int(fields[19]):
+        return None
+    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return Status(fields[0] == b"Z", int(fields[1]), forked, int(fields[19]), int(fields[25]))
+
+
+def arguments(pid: int) -> list[str]:
+    if pid == os.getpid():
+        return sys.orig_argv  # A worker that sets its title overwrites the kernel's copy.
+    return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")
+
+
+def boot() -> int:
+    """A number for this boot: the kernel's, or else the time in seconds at which it happened."""
+    if identifier := _read("/proc/sys/kernel/random/boot_id"):
+        return int(identifier.replace(b"-", b""), 16)
+    import time
+
+    if sys.platform == "win32":
+        uptime = time.perf_counter()
+    else:
+        uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+    return max(0, round(time.time() - uptime))
+
+
+class Process(NamedTuple):
+    """A process, told apart from others that have had its pid. What is unknown is 0."""
+
+    pid: int = 0
+    started: int = 0
+    namespace: int = 0
+
+    @classmethod
+    def of(cls, pid: int) -> Process:
+        found = status(pid)
+        return cls(pid, found.started if found else 0, _pid_namespace())
+
+    def is_running(self) -> bool:
+        """False too for one in another container, where its pid means something else."""
+        if self.pid <= 0 or self.namespace != _pid_namespace():
+            return False
+        if found := status(self.pid):
+            return not found.ended and self.started in (0, found.started)
+        try:
+            return _probe(self.pid)
+        except PermissionError:
+            return True
+        except (OSError, OverflowError):
+            return False
+
+
+def descriptors_of(names: tuple[str, ...], *, started_since: int) -> list[str]:
+    """Paths to the files of these names that other processes have open, deleted or not."""
+    found = []
+    for pid in _list("/proc"):
+        other = status(int(pid)) if pid.isdigit() and int(pid) != os.getpid() else None
+        if other is None or other.started < started_since:
+            continue
+        for descriptor in _list(f"/proc/{pid}/fd"):
+            try:
+                target = os.readlink(link := f"/proc/{pid}/fd/{descriptor}")
+            except OSError:
+                continue
+            if os.path.basename(target).removesuffix(" (deleted)") in names:
+                found.append(link)
+    return found
+
+
+def _probe(pid: int) -> bool:
+    if sys.platform == "win32":
+        import _winapi
+
+        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        try:
+            return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+        finally:
+            _winapi.CloseHandle(handle)
+    else:
+        os.kill(pid, 0)
+        return True
+
+
+def _pid_namespace() -> int:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return 0
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def _list(directory: str) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
