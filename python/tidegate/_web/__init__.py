@@ -1,0 +1,1 @@
+"""What the web modules share. Importing this package loads no framework."""
