@@ -17,6 +17,7 @@ from ._errors import RateLimitExceeded, StoreUnavailable
 from ._limiter import Limiter, Stats
 from ._native import Decision, Grant
 from ._native import __version__ as __version__
+from ._observe import Refusal
 from ._stores import MemoryStore, SharedStore, Store
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Limiter",
     "MemoryStore",
     "RateLimitExceeded",
+    "Refusal",
     "SharedStore",
     "SlidingLog",
     "SlidingWindow",

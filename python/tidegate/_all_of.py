@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 from ._algorithms import SlidingLog
-from ._binding import identity_of
 from ._limiter import Limiter
 from ._native import Core
 from ._rates import invalid_rate, parse_rates
-from ._scope import Scope
+from ._scope import Scope, caller, is_top_level
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,7 +24,7 @@ class AllOf(Limiter):
     """Spends on every member or on none. Members keep their own state and stay usable alone.
 
     For named members, `key` and `cost` may be mappings. `name`, `store` and `clock` apply to the
-    members that have none of their own.
+    members that have none of their own and are not yet in use.
     """
 
     __slots__ = ("_parts",)
@@ -48,14 +47,13 @@ class AllOf(Limiter):
         ]
         if not members:
             raise ValueError("AllOf needs at least one limiter")
-        _refuse_repeats(members)
-        for (_, member), member_name in zip(members, _names(scope.name, members), strict=True):
-            own = member._scope
-            renamed = member_name is not None and (own.name is None or own.automatic)
-            filled = own._replace(store=own.store or scope.store, clock=own.clock or scope.clock)
-            if renamed:
-                filled = filled._replace(name=member_name, automatic=False)
-            if filled != own:
+        scopes = [
+            (member, _filled_in(member, scope._replace(name=member_name)))
+            for (_, member), member_name in zip(members, _names(scope.name, members), strict=True)
+        ]
+        _refuse_repeats(scopes)
+        for member, filled in scopes:
+            if filled != member._scope:
                 member._move(filled)
         return cls._build(members)._declare()
 
@@ -108,14 +106,31 @@ def _names(name: str | None, members: Members) -> list[str | None]:
     return names
 
 
-def _refuse_repeats(members: Members) -> None:
-    seen = set()
-    for _, member in members:
-        store = member._scope.store
-        state = member._scope.name and (identity_of(member), store and store._namespace)
-        if (state or member) in seen:
+def _filled_in(member: Single, given: Scope) -> Scope:
+    """A member's scope with what it lacks taken from `given`. State that exists is never left."""
+    own = member._scope
+    filled = own._replace(store=own.store or given.store, clock=own.clock or given.clock)
+    if member._in_use and filled != own:
+        raise ValueError(
+            f"{member!r} is in use, so AllOf cannot give it a store or clock: "
+            "pass that to the member itself"
+        )
+    if given.name is None or member._in_use:
+        return filled
+    # A function may run in some workers only, so it does not rename what a module has declared.
+    if own.name is None or (own.automatic and (own.store or is_top_level(caller()))):
+        return filled._replace(name=given.name, automatic=False)
+    return filled
+
+
+def _refuse_repeats(scopes: Sequence[tuple[Single, Scope]]) -> None:
+    seen: set[object] = set()
+    for member, (name, _, store, clock) in scopes:
+        home = store._namespace if store else clock
+        state = (name, home, member._policy.kind, member._policy.period_nanos) if name else member
+        if member in seen or state in seen:
             raise ValueError(f"AllOf was given the state of {member!r} twice")
-        seen.add(state or member)
+        seen.update((member, state))
 
 
 def as_limiter(limit: object, scope: Scope) -> Limiter:

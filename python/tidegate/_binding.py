@@ -59,11 +59,12 @@ def _place(limiter: Single) -> tuple[Place, Table]:
     policy, scope = limiter._policy, limiter._scope
     clock = scope.clock or (sandbox.clock if sandbox else None)
     remote, degraded = None, False
+    limiter._in_use = True
     if switched_off:
         policy, table = policy.switched_off(), Table("disabled", 1)
     elif scope.name is None:
-        max_keys = scope.store._max_keys if isinstance(scope.store, LocalStore) else DEFAULT_MAX_KEYS
-        table = _own_table(limiter, max_keys)
+        sized_by = scope.store if isinstance(scope.store, LocalStore) else SERVER_STORE
+        table = _own_table(limiter, sized_by._max_keys)
     elif sandbox:
         namespace = scope.store._namespace if scope.store else id(scope.clock)
         table, _ = sandbox.store._table(f"{identity_of(limiter)}@{namespace}")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from _thread import RLock
+from heapq import heappop, heappush
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ._native import ManualTime, Signal, to_nanos
@@ -15,7 +18,9 @@ class ManualClock(ManualTime):
     """Starts at 0 and moves only when told to. Counts whole nanoseconds, rounded to nearest."""
 
     def __init__(self) -> None:
-        self._alarms: dict[Signal, int] = {}
+        self._alarms: list[tuple[int, int, Signal]] = []  # A heap of (time, arrival, signal).
+        self._arrivals = count()
+        self._lock = RLock()
         self._store = MemoryStore()
 
     def now(self) -> float:
@@ -33,14 +38,18 @@ class ManualClock(ManualTime):
         self._ring()
 
     def _set_alarm(self, signal: Signal, nanos: int) -> None:
-        self._alarms[signal] = nanos
-        if nanos <= self._nanos:
-            signal.set()
+        """An alarm is never withdrawn: a waiter that wakes for nothing goes back to sleep."""
+        with self._lock:
+            heappush(self._alarms, (nanos, next(self._arrivals), signal))
+        self._ring()
 
     def _ring(self) -> None:
-        for signal, nanos in self._alarms.copy().items():
-            if nanos <= self._nanos:
-                signal.set()
+        due = []
+        with self._lock:
+            while self._alarms and self._alarms[0][0] <= self._nanos:
+                due.append(heappop(self._alarms)[2])
+        for signal in due:
+            signal.set()
 
     def __repr__(self) -> str:
         return f"<ManualClock at {self.now()}>"

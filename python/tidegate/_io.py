@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import sys
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _CTRL_C_CHECK_SECONDS = 0.05
 _LONGEST_SLEEP_SECONDS = 3600.0
 _GIVES_BACK = (Op.REFUND, Op.REVOKE, Op.RELEASE, Op.RESET)
+_own_lanes = count(1, 2)  # Odd, so never a loop's address.
 
 
 def finish(body: Coroutine[Any, Any, T]) -> T:
@@ -48,7 +50,9 @@ class Io:
             wake_waiters(parts)
         return decisions
 
-    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+    async def ask(
+        self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int
+    ) -> list[Decision]:
         raise NotImplementedError
 
     async def sleep(self, signal: Signal, seconds: float) -> None:
@@ -61,7 +65,9 @@ class Io:
 
 
 class _Blocking(Io):
-    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+    async def ask(
+        self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int
+    ) -> list[Decision]:
         return runner._run(op, parts, nanos)
 
     async def sleep(self, signal: Signal, seconds: float) -> None:
@@ -82,11 +88,16 @@ class _Blocking(Io):
             signal.wait(seconds)
 
     def lane(self) -> int:
-        return 0
+        import threading
+
+        # A signal handler can hold up a waiter on the main thread, and can itself wait.
+        return next(_own_lanes) if threading.current_thread() is threading.main_thread() else 0
 
 
 class _Awaiting(Io):
-    async def ask(self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
+    async def ask(
+        self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int
+    ) -> list[Decision]:
         return await runner._run_async(op, parts, nanos)
 
     async def sleep(self, signal: Signal, seconds: float) -> None:

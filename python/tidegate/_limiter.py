@@ -189,12 +189,13 @@ class Limiter(Core):
                 name = name_for(member._policy_text)
                 if name is not None:
                     member._move(member._scope._replace(name=name, automatic=True))
-                    self._unbind()
         return self
 
     def _declare(self) -> Self:
         """Apply the scope rules to a limiter that the user's code has just made."""
         frame = caller()
-        if is_top_level(frame) or any(member._scope.store for _, member in self._members):
-            return self._share(lambda policy: next_name(frame, policy))
+        top_level = is_top_level(frame)
+        for _, member in self._members:
+            if (top_level or member._scope.store) and not member._in_use:
+                member._share(lambda policy: next_name(frame, policy))
         return self

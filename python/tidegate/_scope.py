@@ -53,7 +53,7 @@ def caller() -> FrameType:
     """The nearest frame outside this package."""
     frame = sys._getframe(1)
     while frame.f_back and (
-        frame.f_globals.get("__name__", "").startswith("tidegate.")
+        str(frame.f_globals.get("__name__")).startswith("tidegate.")
         or frame.f_code.co_name in _COMPREHENSIONS
     ):
         frame = frame.f_back

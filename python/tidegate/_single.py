@@ -20,9 +20,11 @@ PRIVATE = Scope()
 
 
 class Single(Limiter):
-    __slots__ = ("_arguments", "_policy", "_scope")
+    __slots__ = ("_arguments", "_in_use", "_policy", "_scope")
 
     _arguments: tuple[object, ...]
+    #: Whether a call, on it or on an AllOf that has it, has looked up its state.
+    _in_use: bool
     _policy: Policy
     _scope: Scope
 
@@ -36,6 +38,7 @@ class Single(Limiter):
         policy = cls._policy_of(*arguments)
         self = Core.__new__(cls, ((None, policy),))
         self._arguments, self._policy, self._scope = arguments, policy, PRIVATE
+        self._in_use = False
         if scope != PRIVATE:
             self._move(scope)
         return self
@@ -46,7 +49,7 @@ class Single(Limiter):
             if scope.automatic:
                 admit_automatic_name(scope.store)
         self._scope = scope
-        if self._unbind():
+        if self._in_use:
             rebind_all()  # An AllOf may be bound to the state that this member has left.
 
     @property

@@ -30,11 +30,11 @@ class Store:
 
 class LocalStore(Store):
     def __init__(self, max_keys: int) -> None:
-        if isinstance(max_keys, bool) or not isinstance(max_keys, int):
-            raise TypeError(f"max_keys must be an int, not {type(max_keys).__name__}")
-        if not 1 <= max_keys <= MOST_KEYS:
-            raise ValueError(f"max_keys must be from 1 to {MOST_KEYS:,}, not {max_keys}")
-        self._max_keys = max_keys
+        if isinstance(max_keys, bool) or not isinstance(max_keys, int | float):
+            raise TypeError(f"max_keys must be a whole number, not {type(max_keys).__name__}")
+        if not 1 <= max_keys <= MOST_KEYS or max_keys % 1:
+            raise ValueError(f"max_keys must be a whole number from 1 to {MOST_KEYS:,}")
+        self._max_keys = int(max_keys)
         self._tables: dict[str, tuple[Table, bool]] = {}
 
     def _table(self, identity: str) -> tuple[Table, bool]:

@@ -38,6 +38,7 @@ class Waiter:
         self._turn_is_free = longest_turn == FOREVER
         self._signal = Signal()
         self._waited = False
+        self._decided_at = 0
 
     async def wait(self) -> Grant:
         """Fill the grant, or raise `RateLimitExceeded`."""
@@ -50,14 +51,15 @@ class Waiter:
 
     async def _take(self) -> list[Decision]:
         ticket = Ticket(self._parts)
-        queues = self._time_left() > 0 and ticket.others_wait()
+        is_free = not any(cost for _, _, cost, _ in self._parts)
+        queues = not is_free and self._time_left() > 0 and ticket.others_wait()
         if not queues:
             decisions = await self._ask(Op.TAKE)
             if all(decisions):
                 return decisions
             self._known_wait(decisions)
-        units_ahead = ticket.join(self._io.lane(), self._signal)
         try:
+            units_ahead = ticket.join(self._io.lane(), self._signal)
             if queues:
                 await self._refuse_if_hopeless(units_ahead)
             return await self._take_in_order(ticket)
@@ -72,32 +74,30 @@ class Waiter:
                     raise self._refusal_behind_others(await self._ask(Op.PEEK), 0)
                 await self._sleep(FOREVER, poll)
                 continue
-            asked_at = self._clock._nanos if self._clock else None
             decisions = await self._ask(Op.TAKE)
             if all(decisions):
                 return decisions
             wait = self._known_wait(decisions)
             poll = _PERMIT_POLL_SECONDS if self._route.shared and not wait else _REFUND_POLL_SECONDS
             ticket.rest(min(poll, wait / 1e9) if wait and not self._clock else poll)
-            start = self._now() if asked_at is None else asked_at
-            await self._sleep(start + wait if wait else FOREVER, poll)
+            await self._sleep(self._decided_at + wait if wait else FOREVER, poll)
 
     async def _keep_turn(self, decisions: list[Decision]) -> bool:
         """Sleep until a leaky bucket's turn. False, with the spend undone, if a pause began."""
         delay = max(decision._delay_nanos for decision in decisions)
         if not delay:
             return True
-        turn = self._now() + delay
+        turn = self._decided_at + delay
         try:
             while self._now() < turn:
                 self._signal.clear()
                 await self._sleep(turn, inf, heed_timeout=False)
             if all(decision._outcome != PAUSED for decision in await self._ask(Op.PEEK)):
                 return True
-        except GeneratorExit:
-            raise  # A coroutine that is being closed may not wait.
-        except BaseException:
-            await self._forfeit(decisions)
+        except BaseException as error:
+            # A coroutine that is being closed may not wait for another host.
+            if not (isinstance(error, GeneratorExit) and self._route.runner):
+                await self._forfeit(decisions)
             raise
         await self._forfeit(decisions)
         return False
@@ -123,18 +123,32 @@ class Waiter:
             return
         decisions = await self._ask(Op.PEEK)
         self._known_wait(decisions)
-        # The queue counts the units of its first part.
-        place, _, cost, _ = self._parts[0]
-        wait = place.policy.least_wait(max(0, units_ahead + cost - decisions[0].remaining))
+        wait = await self._least_wait(units_ahead, decisions[0])
         if wait > self._time_left():
             raise self._refusal_behind_others(decisions, wait)
+
+    async def _least_wait(self, units_ahead: int, now: Decision) -> int:
+        """The soonest that the first part, whose units the queue counts, can have its turn."""
+        place, key, cost, _ = self._parts[0]
+        policy, units = place.policy, units_ahead + cost
+        if not cost or not policy.period_nanos:
+            return 0
+        wait = policy.least_wait(max(0, units - now.remaining))
+        # The store knows when the odd units fit. Each whole limit after them takes a full round.
+        odd = (units - 1) % policy.limit + 1
+        if odd != cost:
+            parts = [(place, key, odd, 0)]
+            [now] = await self._io.run(self._route.runner, Op.PEEK, parts, FOREVER)
+        if now._outcome == LIMITED:
+            return max(wait, now._retry_nanos + policy.least_wait(units - odd + 1))
+        return wait
 
     def _refusal_behind_others(self, decisions: list[Decision], wait: int) -> RateLimitExceeded:
         """The store may have room that is owed to earlier waiters, so its word is not enough."""
         tightest = Decision._tightest(decisions)
         if tightest.allowed or wait > tightest._retry_nanos:
-            retry = wait or int(_PERMIT_POLL_SECONDS * 1e9)
-            reset = max(retry, int(tightest.reset_after * 1e9))
+            retry = min(wait, FOREVER - 1) or int(_PERMIT_POLL_SECONDS * 1e9)
+            reset = max(retry, round(tightest.reset_after * 1e9))
             policy = self._parts[0][0].policy
             outcome = LIMITED if wait else BUSY
             decisions = [Decision._of(policy, outcome, 0, retry, reset, 0, 0, tightest.degraded)]
@@ -142,7 +156,12 @@ class Waiter:
 
     async def _ask(self, op: Op) -> list[Decision]:
         longest_turn = FOREVER if self._turn_is_free else self._time_left()
-        return await self._io.run(self._route.runner, op, self._parts, longest_turn)
+        asked_at = self._now()
+        decisions = await self._io.run(self._route.runner, op, self._parts, longest_turn)
+        # Real time is read after the answer, so that no sleep is short. A manual clock may have
+        # jumped since, and would never make up for it.
+        self._decided_at = asked_at if self._clock else self._now()
+        return decisions
 
     async def _sleep(self, until: int, poll: float, *, heed_timeout: bool = True) -> None:
         """Sleep until a time on the clock, the timeout, a signal or `poll` real seconds."""
@@ -154,11 +173,9 @@ class Waiter:
             seconds = (until - monotonic_ns()) / 1e9 if until < FOREVER else inf
             await self._io.sleep(self._signal, max(0.0, min(poll, seconds)))
             return
-        try:
+        if until < FOREVER:
             self._clock._set_alarm(self._signal, until)
-            await self._io.sleep(self._signal, max(0.0, poll))
-        finally:
-            self._clock._alarms.pop(self._signal, None)
+        await self._io.sleep(self._signal, max(0.0, poll))
 
     def _now(self) -> int:
         return self._clock._nanos if self._clock else monotonic_ns()
