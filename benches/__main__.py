@@ -11,7 +11,18 @@ from tidegate import _native
 
 from .harness import ROOT
 
-TOPICS = ("redis_store", "web", "outbound")
+TOPICS = (
+    "calls",
+    "traffic",
+    "other_peers",
+    "parallel",
+    "footprint",
+    "rust_core",
+    "redis_store",
+    "redis_calls",
+    "web",
+    "outbound",
+)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from typing import Self
 ROOT = Path(__file__).parent.parent
 OURS = "tidegate"
 FLOOR = "floor"
+ASIDE = "aside"
 
 _NANOS_IN = {"ns": 1, "µs": 1_000, "ms": 1_000_000}
 
@@ -40,6 +41,10 @@ class Row:
     higher_is_better: bool = False
     #: Whether the row is also drawn in the chart.
     headline: bool = False
+    #: Rows with a column are laid out as a grid, a path to a line.
+    column: str = ""
+    #: A second figure of tidegate's, which a grid shows in brackets.
+    aside: float | None = None
 
     @classmethod
     def timed(
@@ -51,11 +56,16 @@ class Row:
         target: float | None = None,
         bound: float | None = None,
         headline: bool = False,
+        column: str = "",
     ) -> Self:
-        """The row for a `race` among `OURS`, any peers and, optionally, `FLOOR`."""
+        """The row for a `race` among `OURS`, any peers and, optionally, `FLOOR` and `ASIDE`."""
         peers = {name: figure / _NANOS_IN[unit] for name, figure in nanos.items()}
-        ours, floor = peers.pop(OURS), peers.pop(FLOOR, None)
-        return cls(path, ours, peers, unit, floor, target, bound, headline=headline)
+        ours, floor, aside = peers.pop(OURS), peers.pop(FLOOR, None), peers.pop(ASIDE, None)
+        return cls(path, ours, peers, unit, floor, target, bound, False, headline, column, aside)
+
+    @property
+    def label(self) -> str:
+        return f"{self.column}: {self.path}" if self.column else self.path
 
     @property
     def ranked_peers(self) -> list[tuple[str, float]]:

@@ -28,7 +28,7 @@ def cells(row: Row) -> tuple[str, ...]:
     if row.missed:
         targets.append("**missed**")
     return (
-        row.path,
+        row.label,
         f"{figure(row.ours)} {row.unit}".strip(),
         peers[0] if peers else "",
         "" if row.ratio is None else times(row.ratio),
