@@ -63,7 +63,7 @@ fn main() {
     let quota = Quota::per_second(NonZeroU32::new(RATE).unwrap())
         .allow_burst(NonZeroU32::new(CAPACITY).unwrap());
     let (keyed, direct) = (RateLimiter::keyed(quota), RateLimiter::direct(quota));
-    let no_key = place.table.hash(b'n', &[]);
+    let no_key = place.table.keyless_hash();
     compare(
         "10,000 keys",
         &keys,

@@ -1,11 +1,13 @@
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from types import TracebackType
-from typing import Any, ClassVar, Final, Literal, Self, final
+from typing import Any, ClassVar, Final, Literal, Self, TypeVar, final
 
 from typing_extensions import disjoint_base
 
 from ._stores import Runner
 from ._types import Cost, Duration, Key, Part
+
+_LimiterClass = TypeVar("_LimiterClass", bound=type[Core])
 
 __version__: Final[str]
 DEBUG_BUILD: Final[bool]
@@ -261,5 +263,6 @@ class Ticket:
 
 def run_local(op: Op, parts: Sequence[Part], nanos: int, /) -> list[Decision]: ...
 def wake_waiters(parts: Sequence[Part], /) -> None: ...
+def own_hot_methods(cls: _LimiterClass, /) -> _LimiterClass: ...
 def rebind_all() -> None: ...
 def to_nanos(name: str, duration: Duration, /) -> int: ...

@@ -119,6 +119,6 @@ impl Algorithm for Bucket {
 
     #[inline(always)]
     fn turn(&self, usage: &impl Usage, now: u64) -> Option<u64> {
-        self.paces.then(|| self.debt(usage, now).nanos)
+        self.paces.then_some(self.debt(usage, now).nanos)
     }
 }

@@ -2,6 +2,7 @@
 
 mod all_of;
 mod place;
+mod steps;
 
 pub use all_of::{Share, decide_all};
 pub use place::{Place, Release};

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::algorithm::{Algorithm, Ask, Permits, Policy, Usage, Verdict, World, decide};
-use crate::store::{Clock, KeyUsage, Rank, Step, Table, Unavailable};
+use super::steps::{Adjust, Change, Decide, Forget, LetGo};
+use crate::algorithm::{Ask, Policy, Verdict, World};
+use crate::store::{Clock, Rank, Recycling, Step, Table, Unavailable};
 
+#[derive(Clone)]
 pub struct Place {
     pub policy: Policy,
     pub table: Arc<Table>,
@@ -32,23 +34,10 @@ macro_rules! with_algorithm {
     };
 }
 
-struct Call<'a, F>(&'a Place, F);
-
-impl<R, F: Fn(&mut KeyUsage<'_>, u64) -> R> Step for Call<'_, F> {
-    type Output = R;
-
-    #[inline(always)]
-    fn run(&self, usage: &mut KeyUsage<'_>, paused_until: u64) -> R {
-        self.1(usage, paused_until)
-    }
-
-    fn clock(&self) -> &Clock {
-        &self.0.clock
-    }
-
-    fn rank(&self) -> Rank {
-        self.0.rank()
-    }
+/// A refusal so close that the cheap clock could be its cause.
+#[inline(always)]
+fn is_close_call(verdict: &Verdict) -> bool {
+    !verdict.allowed() && verdict.retry <= Clock::SLACK
 }
 
 impl World for Place {
@@ -66,147 +55,148 @@ impl World for Place {
     }
 }
 
-impl Place {
+impl Recycling for Place {
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     fn rank(&self) -> Rank {
         match self.policy {
             Policy::Bucket(_) => Rank::ByTime,
             _ => Rank::ByCount,
         }
     }
+}
 
+impl Place {
     #[inline(always)]
-    fn update<R>(
-        &self,
-        hash: u64,
-        step: impl Fn(&mut KeyUsage<'_>, u64) -> R,
-    ) -> Result<R, Unavailable> {
-        self.table.update(hash, &Call(self, step))
+    fn update<S: Step>(&self, hash: u64, step: S) -> Result<S::Output, Unavailable> {
+        self.table.update(hash, &step, self)
     }
 
     /// Without `FIGURES`, the verdict lacks `remaining` and `reset`.
     #[inline(always)]
     pub fn decide<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Verdict {
-        let off = || Verdict {
-            remaining: self.policy.limit(),
-            ..Verdict::default()
-        };
-        let verdict = with_algorithm!(self, algorithm => self.decide_by::<FIGURES, _>(algorithm, hash, ask), off());
+        if let Some(verdict) = self.decide_quickly::<FIGURES>(hash, ask) {
+            return verdict;
+        }
+        let mut slow = Verdict::default();
+        self.decide_slowly::<FIGURES>(hash, ask.cost, ask.spend, ask.longest_turn, &mut slow);
+        // Rebuilt field by field, which lets the usual case stay in registers.
         Verdict {
-            degraded: verdict.degraded | self.degraded,
-            ..verdict
+            degraded: slow.degraded | self.degraded,
+            ..slow
         }
     }
 
+    /// `decide` where that needs no lock. Otherwise None, with nothing changed.
     #[inline(always)]
-    fn decide_by<const FIGURES: bool, A: Algorithm>(
+    fn decide_quickly<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Option<Verdict> {
+        let (place, exact_clock) = (self, false);
+        let verdict = with_algorithm!(
+            self,
+            algorithm => self.table.update_quickly(hash, &Decide::<_, FIGURES> { place, algorithm, ask, exact_clock }),
+            None
+        )?;
+        match is_close_call(&verdict) {
+            true => None,
+            false => Some(Verdict {
+                degraded: self.degraded,
+                ..verdict
+            }),
+        }
+    }
+
+    #[inline(never)]
+    fn decide_slowly<const FIGURES: bool>(
         &self,
-        algorithm: &A,
         hash: u64,
-        ask: Ask,
-    ) -> Verdict {
-        let decided = self.update(
-            hash,
-            #[inline(always)]
-            |usage, paused_until| {
-                if !A::TIMED && !ask.spend {
-                    Permits::reap(usage, self);
-                }
-                let mut now = if A::TIMED || paused_until > 0 {
-                    self.clock.now()
-                } else {
-                    0
-                };
-                let mut exact = false;
-                loop {
-                    let verdict =
-                        decide::<FIGURES, A>(algorithm, usage, now, paused_until, ask, self);
-                    // A refusal so close that the cheap clock could be its cause is taken again.
-                    if verdict.allowed() || verdict.retry > Clock::SLACK || exact {
-                        return verdict;
-                    }
-                    (now, exact) = (self.clock.exact_now(), true);
-                }
+        cost: u64,
+        spend: bool,
+        longest_turn: u64,
+        verdict: &mut Verdict,
+    ) {
+        let (place, ask) = (
+            self,
+            Ask {
+                cost,
+                spend,
+                longest_turn,
             },
         );
-        decided.unwrap_or(Verdict::UNAVAILABLE)
+        for exact_clock in [false, true] {
+            let decided = with_algorithm!(
+                self,
+                algorithm => self.update(hash, Decide::<_, FIGURES> { place, algorithm, ask, exact_clock }),
+                Ok(Verdict { remaining: self.policy.limit(), ..Verdict::default() })
+            );
+            *verdict = decided.unwrap_or(Verdict::UNAVAILABLE);
+            if !is_close_call(verdict) {
+                break;
+            }
+        }
+    }
+
+    fn adjust(&self, hash: u64, cost: u64, change: Change) -> Result<(), Unavailable> {
+        let place = self;
+        with_algorithm!(
+            self,
+            algorithm => self.update(hash, Adjust { place, algorithm, cost, change }),
+            Ok(())
+        )
     }
 
     pub fn charge(&self, hash: u64, cost: u64) -> Result<(), Unavailable> {
-        with_algorithm!(self, algorithm => self.update(hash, |usage, _| {
-            let now = self.clock.now();
-            algorithm.expire(usage, now);
-            if cost > 0 {
-                algorithm.spend(usage, now, cost, self);
-            }
-        }), Ok(()))
+        self.adjust(hash, cost, Change::Charge)
     }
 
     /// Gives back live units: those of one receipt, or else the newest.
+    #[inline]
     pub fn give_back(&self, hash: u64, cost: u64, receipt: Option<u64>) -> Result<(), Unavailable> {
-        if let Policy::Permits(permits) = &self.policy {
+        match receipt {
+            _ if !self.policy.holds_permits() => self.adjust(hash, cost, Change::GiveBack(receipt)),
             // A forked child may leave a `with` block that its parent entered.
-            let mine = receipt.is_none_or(|holder| holder == self.holder());
-            return self
-                .release_permits(permits, hash, if mine { cost } else { 0 }, 0)
-                .map(drop);
+            Some(holder) if holder != self.holder() => Ok(()),
+            _ => self.release(hash, cost, 0).map(drop),
         }
-        with_algorithm!(self, algorithm => self.update(hash, |usage, _| {
-            let now = self.clock.now();
-            algorithm.expire(usage, now);
-            algorithm.give_back(usage, now, cost, receipt);
-        }), Ok(()))
     }
 
     /// Gives back `cost` permits, provided that this process holds `required`.
-    #[inline(always)]
+    #[inline]
     pub fn release(&self, hash: u64, cost: u64, required: u64) -> Result<Release, Unavailable> {
-        match &self.policy {
-            Policy::Permits(permits) => self.release_permits(permits, hash, cost, required),
-            _ => Ok(Release::Done),
+        let Policy::Permits(permits) = self.policy else {
+            return Ok(Release::Done);
+        };
+        let holder = self.holder();
+        let step = LetGo {
+            permits,
+            holder,
+            cost,
+            required,
+        };
+        match self.table.update_quickly(hash, &step) {
+            Some(release) => Ok(release),
+            None => self.release_slowly(hash, step),
         }
     }
 
-    #[inline(always)]
-    fn release_permits(
-        &self,
-        permits: &Permits,
-        hash: u64,
-        cost: u64,
-        required: u64,
-    ) -> Result<Release, Unavailable> {
-        let holder = self.holder();
-        self.update(
-            hash,
-            #[inline(always)]
-            |usage, _| {
-                if Permits::held(usage, holder) < required {
-                    return Release::NotHeld;
-                }
-                permits.give_back(usage, 0, cost, Some(holder));
-                Release::Done
-            },
-        )
+    #[inline(never)]
+    fn release_slowly(&self, hash: u64, step: LetGo) -> Result<Release, Unavailable> {
+        self.update(hash, step)
     }
 
     pub fn pause(&self, hash: u64, nanos: u64) -> Result<(), Unavailable> {
         if nanos == 0 || matches!(self.policy, Policy::Off { .. }) {
             return Ok(());
         }
-        let now = self.clock.exact_now();
         self.table
-            .pause(hash, Some(now + nanos), &self.clock, self.rank())
+            .pause(hash, Some(self.clock.exact_now() + nanos), self)
     }
 
     pub fn reset(&self, hash: u64) -> Result<(), Unavailable> {
-        let was_paused = self.update(hash, |usage, paused_until| {
-            while usage.entries() > 0 {
-                usage.pop_oldest();
-            }
-            paused_until > 0
-        })?;
-        if was_paused {
-            self.table.pause(hash, None, &self.clock, self.rank())?;
+        match self.update(hash, Forget)? {
+            true => self.table.pause(hash, None, self),
+            false => Ok(()),
         }
-        Ok(())
     }
 }

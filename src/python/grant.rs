@@ -5,13 +5,17 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use super::arguments::Given;
+use super::calls::{decide_alone, sole_place};
 use super::decision::Decision;
 use super::limiter::{Core, route_of};
 use super::package::Import;
 use super::parts::{Op, Part};
-use super::request::{Argument, Item, Receipts, Request, for_each_cost};
-use super::route::Route;
+use super::request::{
+    Argument, Item, Receipts, Request, Shares, Verdicts, for_each_cost, take_at_once, tightest,
+};
+use super::route::{Brief, Route};
 use crate::algorithm::FOREVER;
+use crate::wait::queue;
 
 const WAITING_HALF: &str = "tidegate._grants";
 
@@ -75,24 +79,50 @@ impl Grant {
         timeout: u64,
         longest_turn: u64,
     ) -> PyResult<Bound<'py, Self>> {
+        let request = Request::new(Op::Take, &limiter.get().members, key, cost)?;
+        Self::build(limiter, request, timeout, longest_turn, None)
+    }
+
+    #[inline(always)]
+    fn build<'py>(
+        limiter: &Bound<'py, Core>,
+        request: Request,
+        timeout: u64,
+        longest_turn: u64,
+        spend: Option<Spend>,
+    ) -> PyResult<Bound<'py, Self>> {
         let grant = Self {
             limiter: limiter.clone().unbind(),
-            request: Request::new(Op::Take, &limiter.get().members, key, cost)?,
+            request,
             timeout,
             longest_turn,
-            spend: Mutex::new(None),
+            spend: Mutex::new(spend),
         };
         Bound::new(limiter.py(), grant)
     }
 
     /// For `with limiter:`.
     pub fn entered<'py>(limiter: &Bound<'py, Core>) -> PyResult<Bound<'py, Self>> {
-        let grant = Self::new(limiter, None, None, FOREVER, FOREVER)?;
-        Self::__enter__(&grant)?;
-        Ok(grant)
+        let (py, route) = (limiter.py(), route_of(limiter)?);
+        if let Some(place) = sole_place(limiter, route.get()).filter(|_| !queue::anyone_waits())
+            && let verdict = decide_alone::<true>(place, None, None, true, 0)?
+            && verdict.allowed()
+        {
+            route.get().count(Brief::of(&verdict));
+            let spend = Spend {
+                route: route.clone_ref(py),
+                decision: Decision::new(&place.policy, verdict),
+                receipts: Receipts::from_buf_and_len([verdict.receipt, 0], 1),
+                holds_permits: limiter.get().holds_permits,
+                settled: false,
+            };
+            return Self::build(limiter, Request::keyless(), FOREVER, FOREVER, Some(spend));
+        }
+        Self::__enter__(&Self::new(limiter, None, None, FOREVER, FOREVER)?)
     }
 
     /// A second entry before the first has left would lose track of the first one's permits.
+    #[inline(always)]
     fn record(
         &self,
         py: Python<'_>,
@@ -112,7 +142,7 @@ impl Grant {
             route: route.clone_ref(py),
             decision,
             receipts,
-            holds_permits: self.limiter.get()._holds_permits(),
+            holds_permits: self.limiter.get().holds_permits,
             settled: false,
         });
         drop(spend);
@@ -193,10 +223,16 @@ impl Grant {
     /// Takes the spend if that needs no waiting.
     fn _try(&self, py: Python<'_>) -> PyResult<bool> {
         let route = route_of(self.limiter.bind(py))?;
-        match self.request.take_at_once(route.get()) {
-            Some((decision, receipts)) => self.record(py, route, decision, receipts).map(|()| true),
-            None => Ok(false),
+        let (mut shares, mut verdicts) = (Shares::new(), Verdicts::new());
+        for item in &self.request.0 {
+            shares.push(item.share(route.get()));
         }
+        if !take_at_once::<true>(route.get(), &shares, &mut verdicts) {
+            return Ok(false);
+        }
+        let receipts = verdicts.iter().map(|verdict| verdict.receipt).collect();
+        self.record(py, route, tightest(&shares, &verdicts), receipts)?;
+        Ok(true)
     }
 
     /// (route, parts, timeout, longest turn)
@@ -223,7 +259,7 @@ impl Grant {
 
     /// Gives back the permits, once, and returns any that Python must see to.
     fn _leave<'py>(&self, py: Python<'py>) -> Unfinished<'py> {
-        if !self.limiter.get()._holds_permits() {
+        if !self.limiter.get().holds_permits {
             return None;
         }
         let (route, receipts) = {

@@ -10,19 +10,19 @@ use super::arguments::wrong_type;
 use super::package::Import;
 use crate::store::Table;
 
-const NONE: u8 = b'n';
+const NONE: u8 = Table::NO_KEY;
 /// Whatever reads as text: `42`, `"42"` and `b"42"` are one key.
-const TEXT: u8 = b's';
+pub const TEXT: u8 = b's';
 /// Each item follows, with its length in four bytes before it.
 const TUPLE: u8 = b't';
 const DEEPEST_TUPLE: u32 = 32;
 
-pub type Encoded = SmallVec<[u8; 64]>;
+pub type Encoded = SmallVec<[u8; 48]>;
 
 #[inline(always)]
 pub fn hash(table: &Table, key: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
     let Some(key) = key else {
-        return Ok(table.hash(NONE, &[]));
+        return Ok(table.keyless_hash());
     };
     if let Ok(text) = key.cast_exact::<PyString>()
         && let Ok(text) = text.to_str()
@@ -32,12 +32,17 @@ pub fn hash(table: &Table, key: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
     hash_other(table, key)
 }
 
+#[inline]
+pub fn hash_number(table: &Table, number: i64) -> u64 {
+    table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes())
+}
+
 #[inline(never)]
 fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
     if key.is_exact_instance_of::<PyInt>()
         && let Ok(number) = key.extract::<i64>()
     {
-        return Ok(table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes()));
+        return Ok(hash_number(table, number));
     }
     let mut encoded = Encoded::new();
     append(&mut encoded, key, 0)?;
@@ -48,6 +53,11 @@ fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
 pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
     let (kind, body) = key.split_first().unwrap_or((&NONE, &[]));
     table.hash(*kind, body)
+}
+
+#[inline(always)]
+pub fn none() -> Encoded {
+    Encoded::from_buf_and_len([NONE; 48], 1)
 }
 
 #[inline]

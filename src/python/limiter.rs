@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyString};
+use pyo3::types::{PyBool, PyString};
 use smallvec::SmallVec;
 
-use super::arguments::{self, Given, wrong_type};
+use super::arguments::{self, Given};
+use super::calls::{self, acquire_here, decide_here, sole_place, try_here};
 use super::decision::Decision;
 use super::grant::{self, Grant, Unfinished};
 use super::key;
@@ -19,10 +20,8 @@ use super::request::{Argument, Item, Member, Request};
 use super::route::Route;
 use super::state::PyTable;
 use super::waiting::announce;
-use crate::algorithm::{Ask, FOREVER, Verdict};
-use crate::engine::Place;
+use crate::algorithm::FOREVER;
 use crate::store::{Log, process};
-use crate::wait::queue;
 
 #[pyclass(frozen, subclass, module = "tidegate._native")]
 pub struct Core {
@@ -30,7 +29,8 @@ pub struct Core {
     routes: Log<Py<Route>>,
     pub members: SmallVec<[Member; 1]>,
     /// Whether there is one member, with no name for a mapping to use.
-    plain: bool,
+    pub plain: bool,
+    pub holds_permits: bool,
     own_table: OnceLock<Py<PyTable>>,
 }
 
@@ -38,9 +38,17 @@ type This<'a, 'py> = &'a Bound<'py, Core>;
 
 #[inline(always)]
 pub fn route_of<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
-    match limiter.get().routes.newest_first().next() {
-        Some(route) if route.get().epoch.load(Relaxed) == process::epoch() => Ok(route),
-        _ => bind(limiter),
+    limiter
+        .get()
+        .current_route()
+        .map_or_else(|| bind(limiter), Ok)
+}
+
+impl Core {
+    #[inline(always)]
+    pub fn current_route(&self) -> Option<&Py<Route>> {
+        let route = self.routes.newest_first().next()?;
+        (route.get().epoch.load(Relaxed) == process::epoch()).then_some(route)
     }
 }
 
@@ -59,129 +67,19 @@ fn bind<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
     Ok(limiter.get().routes.push(route.unbind()))
 }
 
-/// The route and place of a limiter whose calls need no `Request`.
-#[inline(always)]
-fn direct<'a>(limiter: This<'a, '_>) -> PyResult<Option<(&'a Route, &'a Place)>> {
-    let route = route_of(limiter)?.get();
-    Ok((limiter.get().plain && route.runner.is_none()).then(|| (route, route.place(0))))
-}
-
-#[inline(always)]
-fn decide_directly<const FIGURES: bool>(
-    place: &Place,
-    key: Argument,
-    cost: Argument,
-    spend: bool,
-    longest_turn: u64,
-) -> PyResult<Verdict> {
-    let (hash, cost) = (key::hash(&place.table, key)?, arguments::cost(cost)?);
-    Ok(place.decide::<FIGURES>(
-        hash,
-        Ask {
-            cost,
-            spend,
-            longest_turn,
-        },
-    ))
-}
-
-/// `try_acquire`, or None if the state is on another host.
-#[inline(always)]
-fn try_here(limiter: This, key: Argument, cost: Argument) -> PyResult<Option<bool>> {
-    let Some((route, place)) = direct(limiter)? else {
-        return Ok(decide_here(limiter, key, cost, true)?.map(|d| d.verdict.allowed()));
-    };
-    let verdict = decide_directly::<false>(place, key, cost, true, FOREVER)?;
-    route.count(&verdict);
-    Ok(Some(verdict.allowed()))
-}
-
-/// `hit` or `peek`, or None if the state is on another host.
-#[inline(never)]
-fn decide_here(
-    limiter: This,
-    key: Argument,
-    cost: Argument,
-    spend: bool,
-) -> PyResult<Option<Decision>> {
-    let route = route_of(limiter)?.get();
-    let decision = if route.runner.is_some() {
-        return Ok(None);
-    } else if limiter.get().plain {
-        let place = route.place(0);
-        Decision::new(
-            &place.policy,
-            decide_directly::<true>(place, key, cost, spend, FOREVER)?,
-        )
-    } else {
-        Request::new(Op::Take, &limiter.get().members, key, cost)?
-            .decide(route, spend, FOREVER)
-            .0
-    };
-    if spend {
-        route.count(&decision.verdict);
-    }
-    Ok(Some(decision))
-}
-
-#[cold]
-fn hit_remote(limiter: This, key: Argument, cost: Argument) -> PyResult<Decision> {
-    let (py, route) = (limiter.py(), route_of(limiter)?.get());
-    let request = Request::new(Op::Take, &limiter.get().members, key, cost)?;
-    let Some(runner) = &route.runner else {
-        return Ok(request.decide(route, true, FOREVER).0);
-    };
-    let call = (Op::Take, request.parts(py, route), FOREVER);
-    let decisions = runner.bind(py).call_method1(intern!(py, "_run"), call)?;
-    route.conclude(decisions.extract()?, false)
-}
-
-/// True if `acquire` was granted without any waiting.
-#[inline(always)]
-fn acquire_here(limiter: This, key: Argument, cost: Argument) -> PyResult<bool> {
-    match direct(limiter)? {
-        Some((route, place)) if !queue::anyone_waits() => {
-            let verdict = decide_directly::<false>(place, key, cost, true, 0)?;
-            if verdict.allowed() {
-                route.count(&verdict);
-            }
-            Ok(verdict.allowed())
-        }
-        _ => {
-            let request = Request::new(Op::Take, &limiter.get().members, key, cost)?;
-            Ok(request.take_at_once(route_of(limiter)?.get()).is_some())
-        }
-    }
-}
-
-fn each_key<'py, T>(
-    keys: &Bound<'py, PyAny>,
-    mut convert: impl FnMut(Argument<'_, 'py>) -> PyResult<T>,
-) -> PyResult<Vec<T>> {
-    let is_one_key = keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>();
-    match keys.try_iter() {
-        Ok(keys) if !is_one_key => keys.map(|key| convert(Some(&key?))).collect(),
-        _ => Err(wrong_type("keys", "an iterable of keys", keys)),
-    }
-}
-
-impl Core {
-    fn requests(&self, keys: &Bound<'_, PyAny>, cost: Argument) -> PyResult<Vec<Request>> {
-        Request::new(Op::Take, &self.members, None, cost)?;
-        each_key(keys, |key| Request::new(Op::Take, &self.members, key, cost))
-    }
-}
-
 #[pymethods]
 impl Core {
     #[new]
-    fn new(members: Vec<(Option<Py<PyString>>, Py<PyPolicy>)>) -> PyResult<Self> {
+    pub fn new(members: Vec<(Option<Py<PyString>>, Py<PyPolicy>)>) -> PyResult<Self> {
         if members.is_empty() {
             return Err(PyValueError::new_err("a limiter needs a member"));
         }
         Ok(Self {
             routes: Log::default(),
             plain: matches!(members[..], [(None, _)]),
+            holds_permits: members
+                .iter()
+                .any(|(_, policy)| policy.get().0.holds_permits()),
             members: members
                 .into_iter()
                 .map(|(name, policy)| Member { name, policy })
@@ -199,35 +97,30 @@ impl Core {
     ) -> PyResult<bool> {
         match try_here(this, key, cost.get())? {
             Some(allowed) => Ok(allowed),
-            None => Ok(hit_remote(this, key, cost.get())?.verdict.allowed()),
+            None => Ok(calls::hit(this, key, cost.get())?.get().verdict.allowed()),
         }
     }
 
     /// Spend `cost` if it fits, and return the figures.
     #[pyo3(signature = (key=None, cost=Given::NOT), text_signature = "($self, key=None, cost=1)")]
-    fn hit(
-        this: &Bound<'_, Self>,
+    fn hit<'py>(
+        this: &Bound<'py, Self>,
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
-    ) -> PyResult<Decision> {
-        match decide_here(this, key, cost.get(), true)? {
-            Some(decision) => Ok(decision),
-            None => hit_remote(this, key, cost.get()),
-        }
+    ) -> PyResult<Bound<'py, Decision>> {
+        calls::hit(this, key, cost.get())
     }
 
     /// Say whether `cost` would fit, and spend nothing.
     #[pyo3(signature = (key=None, cost=Given::NOT), text_signature = "($self, key=None, cost=1)")]
-    fn peek(
-        this: &Bound<'_, Self>,
-        key: Option<&Bound<'_, PyAny>>,
+    fn peek<'py>(
+        this: &Bound<'py, Self>,
+        key: Option<&Bound<'py, PyAny>>,
         cost: Given,
-    ) -> PyResult<Decision> {
+    ) -> PyResult<Bound<'py, Decision>> {
         match decide_here(this, key, cost.get(), false)? {
             Some(decision) => Ok(decision),
-            None => Ok(*call_remote(this, "_peek_remote", key, cost)?
-                .cast::<Decision>()?
-                .get()),
+            None => Ok(call_remote(this, "_peek_remote", key, cost)?.cast_into()?),
         }
     }
 
@@ -271,7 +164,7 @@ impl Core {
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<()> {
-        let Some((_, place)) = direct(this)? else {
+        let Some(place) = sole_place(this, route_of(this)?.get()) else {
             return call_remote(this, "_release_remote", key, cost).map(drop);
         };
         let (hash, cost) = (key::hash(&place.table, key)?, arguments::cost(cost.get())?);
@@ -287,40 +180,7 @@ impl Core {
         keys: &Bound<'_, PyAny>,
         cost: Given,
     ) -> PyResult<Vec<bool>> {
-        let (py, route) = (this.py(), route_of(this)?.get());
-        let brief = |verdict: Verdict| (verdict.allowed(), verdict.degraded);
-        let outcomes: Vec<_> = if let Some(runner) = &route.runner {
-            let batch = Self::_batch(this, keys, cost)?;
-            let answers = runner
-                .bind(py)
-                .call_method1(intern!(py, "_take_many"), (batch,))?;
-            let conclude =
-                |decisions: Bound<'_, PyAny>| route.conclude(decisions.extract()?, false);
-            return answers
-                .try_iter()?
-                .map(|answer| Ok(conclude(answer?)?.verdict.allowed()))
-                .collect();
-        } else if this.get().plain {
-            let (place, cost) = (route.place(0), arguments::cost(cost.get())?);
-            let hashes = each_key(keys, |key| key::hash(&place.table, key))?;
-            let ask = Ask {
-                cost,
-                spend: true,
-                longest_turn: FOREVER,
-            };
-            py.detach(|| {
-                hashes
-                    .iter()
-                    .map(|hash| brief(place.decide::<false>(*hash, ask)))
-                    .collect()
-            })
-        } else {
-            let requests = this.get().requests(keys, cost.get())?;
-            let decide = |request: &Request| brief(request.decide(route, true, FOREVER).0.verdict);
-            py.detach(|| requests.iter().map(decide).collect())
-        };
-        route.count_many(&outcomes);
-        Ok(outcomes.iter().map(|(allowed, _)| *allowed).collect())
+        calls::try_many(this, keys, cost.get())
     }
 
     fn __enter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Grant>> {
@@ -338,12 +198,13 @@ impl Core {
     }
 
     /// Gives back the permits of `with limiter:`, and returns any that Python must see to.
+    #[inline(always)]
     fn _leave<'py>(this: &Bound<'py, Self>) -> PyResult<Unfinished<'py>> {
-        if !this.get()._holds_permits() {
+        if !this.get().holds_permits {
             return Ok(None);
         }
-        if let Some((_, place)) = direct(this)?
-            && let hash = key::hash(&place.table, None)?
+        if let Some(place) = sole_place(this, route_of(this)?.get())
+            && let hash = place.table.keyless_hash()
             && place.release(hash, 1, 0).is_ok()
         {
             announce(place, hash);
@@ -358,10 +219,8 @@ impl Core {
     }
 
     #[getter]
-    pub fn _holds_permits(&self) -> bool {
-        self.members
-            .iter()
-            .any(|member| member.policy().holds_permits())
+    fn _holds_permits(&self) -> bool {
+        self.holds_permits
     }
 
     #[getter]
@@ -406,14 +265,7 @@ impl Core {
         keys: &Bound<'_, PyAny>,
         cost: Given,
     ) -> PyResult<Vec<Vec<Part<'py>>>> {
-        let (requests, route) = (
-            this.get().requests(keys, cost.get())?,
-            route_of(this)?.get(),
-        );
-        Ok(requests
-            .iter()
-            .map(|request| request.parts(this.py(), route))
-            .collect())
+        calls::batch(this, keys, cost.get())
     }
 
     /// `try_acquire`, or None if that would block on another host.
@@ -428,11 +280,11 @@ impl Core {
 
     /// `hit`, or None if that would block on another host.
     #[pyo3(signature = (key, cost, /))]
-    fn _hit_here(
-        this: &Bound<'_, Self>,
+    fn _hit_here<'py>(
+        this: &Bound<'py, Self>,
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
-    ) -> PyResult<Option<Decision>> {
+    ) -> PyResult<Option<Bound<'py, Decision>>> {
         decide_here(this, key, cost.get(), true)
     }
 

@@ -1,7 +1,10 @@
 //! The `tidegate._native` module: frozen classes that convert arguments and call the engine.
 
 mod arguments;
+mod calls;
 mod decision;
+#[allow(unsafe_code)]
+mod dispatch;
 mod grant;
 mod headers;
 mod key;
@@ -24,6 +27,7 @@ mod native {
     use super::{
         arguments::to_nanos,
         decision::Decision,
+        dispatch::own_hot_methods,
         grant::Grant,
         limiter::Core,
         parts::{Op, run_local},

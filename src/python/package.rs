@@ -38,9 +38,9 @@ impl Import {
 pub fn host_the_store() {
     static WARN: Import = Import::new("tidegate._log", "warn");
     host::install(Host {
-        block: |wait| Python::attach(|py| py.detach(wait)),
+        block: |wait| Python::try_attach(|py| py.detach(&mut *wait)).unwrap_or_else(wait),
         warn: |message| {
-            Python::attach(|py| {
+            Python::try_attach(|py| {
                 if let Err(error) = WARN.get(py).and_then(|warn| warn.call1((message,))) {
                     error.write_unraisable(py, None);
                 }

@@ -8,6 +8,7 @@ use super::decision::Decision;
 use super::key::hash_encoded;
 use super::state::PyPlace;
 use super::waiting::announce;
+use crate::algorithm::Verdict;
 use crate::engine::{Place, Release, Share, decide_all};
 
 /// `docs/architecture.md` says what each does.
@@ -67,7 +68,8 @@ pub fn run_local(op: Op, parts: Vec<Part<'_>>, nanos: u64) -> PyResult<Vec<Decis
     for (&Share { place, hash, cost }, (.., receipt)) in shares.iter().zip(&parts) {
         match op {
             Op::Peek | Op::Take => {
-                let verdicts = decide_all(&shares, op == Op::Take, nanos);
+                let mut verdicts = vec![Verdict::default(); shares.len()];
+                decide_all::<true>(&shares, op == Op::Take, nanos, &mut verdicts);
                 let decision =
                     |(share, verdict): (&Share, _)| Decision::new(&share.place.policy, verdict);
                 return Ok(shares.iter().zip(verdicts).map(decision).collect());

@@ -10,9 +10,9 @@ use super::decision::Decision;
 use super::key::{self, Encoded};
 use super::parts::{Op, Part};
 use super::policy::PyPolicy;
-use super::route::Route;
-use super::waiting::announce;
-use crate::algorithm::{Ask, Policy};
+use super::route::{Brief, Route};
+use super::waiting::{announce, subjects};
+use crate::algorithm::{Policy, Verdict};
 use crate::engine::{Share, decide_all};
 use crate::wait::queue;
 
@@ -30,7 +30,7 @@ impl Member {
 }
 
 /// What a call asks of one member.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Item {
     pub member: usize,
     pub key: Encoded,
@@ -44,16 +44,28 @@ pub enum Spread<'a, 'py> {
 }
 
 impl<'a, 'py> Spread<'a, 'py> {
+    #[inline(always)]
     pub fn new(name: &str, value: Argument<'a, 'py>, members: &[Member]) -> PyResult<Self> {
-        let mapping = value
-            .filter(|_| members.iter().any(|member| member.name.is_some()))
-            .filter(|value| {
-                !value.is_exact_instance_of::<PyString>() && !value.is_exact_instance_of::<PyInt>()
-            })
-            .and_then(|value| value.cast::<PyMapping>().ok());
-        let Some(mapping) = mapping else {
-            return Ok(Self::Same(value));
+        let is_scalar = |value: &Bound<'_, PyAny>| {
+            value.is_exact_instance_of::<PyString>() || value.is_exact_instance_of::<PyInt>()
         };
+        match value {
+            Some(value)
+                if !is_scalar(value)
+                    && members.iter().any(|member| member.name.is_some())
+                    && let Ok(mapping) = value.cast::<PyMapping>() =>
+            {
+                Self::by_name(name, mapping, members)
+            }
+            _ => Ok(Self::Same(value)),
+        }
+    }
+
+    fn by_name(
+        name: &str,
+        mapping: &'a Bound<'py, PyMapping>,
+        members: &[Member],
+    ) -> PyResult<Self> {
         let names = || members.iter().filter_map(|member| member.name.as_ref());
         for given in mapping.try_iter()? {
             let given = given?;
@@ -71,15 +83,22 @@ impl<'a, 'py> Spread<'a, 'py> {
         matches!(self, Self::ByName(_))
     }
 
-    /// None if it was not given, or is a mapping that leaves the member out.
-    pub fn of(&self, member: &Member) -> PyResult<Option<Bound<'py, PyAny>>> {
-        match (self, &member.name) {
-            (Self::Same(value), _) => Ok(value.cloned()),
+    /// Calls `read` with the member's value: None if it was not given or the mapping lacks it.
+    #[inline(always)]
+    pub fn with<T>(
+        &self,
+        member: &Member,
+        read: impl FnOnce(Argument) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let found;
+        read(match (self, &member.name) {
+            (Self::Same(value), _) => *value,
             (Self::ByName(mapping), Some(name)) if mapping.contains(name)? => {
-                mapping.get_item(name).map(Some)
+                found = mapping.get_item(name)?;
+                Some(&found)
             }
-            (Self::ByName(_), _) => Ok(None),
-        }
+            (Self::ByName(_), _) => None,
+        })
     }
 }
 
@@ -107,9 +126,9 @@ pub fn for_each_cost(
 ) -> PyResult<()> {
     let cost = Spread::new("cost", cost, members)?;
     for (index, member) in members.iter().enumerate() {
-        let own = cost.of(member)?;
-        let amount = arguments::cost(own.as_ref())?;
-        if matches!(op, Op::Refund | Op::Charge) && cost.is_by_name() && own.is_none() {
+        let (amount, left_out) =
+            cost.with(member, |own| Ok((arguments::cost(own)?, own.is_none())))?;
+        if matches!(op, Op::Refund | Op::Charge) && cost.is_by_name() && left_out {
             continue;
         }
         match objection(op, member.policy()) {
@@ -126,31 +145,120 @@ pub fn for_each_cost(
     Ok(())
 }
 
-#[derive(Clone, Default)]
-pub struct Request(pub SmallVec<[Item; 2]>);
+pub type Shares<'a> = SmallVec<[Share<'a>; 4]>;
+pub type Verdicts = SmallVec<[Verdict; 4]>;
+pub type Receipts = SmallVec<[u64; 2]>;
 
-pub type Receipts = SmallVec<[u64; 3]>;
+/// Adds each member's share of a call that is decided here and now, and so keeps no key.
+#[inline(always)]
+pub fn add_shares<'a>(
+    shares: &mut Shares<'a>,
+    route: &'a Route,
+    members: &[Member],
+    key: Argument,
+    cost: Argument,
+) -> PyResult<()> {
+    let (key, cost) = (
+        Spread::new("key", key, members)?,
+        Spread::new("cost", cost, members)?,
+    );
+    for (index, member) in members.iter().enumerate() {
+        let place = route.place(index);
+        let hash = key.with(member, |key| key::hash(&place.table, key))?;
+        shares.push(Share {
+            place,
+            hash,
+            cost: cost.with(member, arguments::cost)?,
+        });
+    }
+    Ok(())
+}
+
+/// Decides on this host, and leaves each share's verdict in `verdicts`. Nothing is counted.
+#[inline(always)]
+pub fn decide<const FIGURES: bool>(
+    shares: &[Share],
+    spend: bool,
+    longest_turn: u64,
+    verdicts: &mut Verdicts,
+) {
+    verdicts.resize(shares.len(), Verdict::default());
+    decide_all::<FIGURES>(shares, spend, longest_turn, verdicts);
+}
+
+#[inline(always)]
+pub fn tightest(shares: &[Share], verdicts: &[Verdict]) -> Decision {
+    let decisions = shares
+        .iter()
+        .zip(verdicts)
+        .map(|(share, verdict)| Decision::new(&share.place.policy, *verdict));
+    Decision::tightest(decisions).expect("a limiter has a member")
+}
+
+/// Spends and counts if the call need not wait for the store, a turn or earlier waiters.
+#[inline(always)]
+pub fn take_at_once<const FIGURES: bool>(
+    route: &Route,
+    shares: &[Share],
+    verdicts: &mut Verdicts,
+) -> bool {
+    if route.runner.is_some()
+        || queue::anyone_waits() && queue::has_waiters(&subjects(shares.iter().copied()))
+    {
+        return false;
+    }
+    decide::<FIGURES>(shares, true, 0, verdicts);
+    let outcome = Brief::of_all(verdicts);
+    if outcome.allowed {
+        route.count(outcome);
+    }
+    outcome.allowed
+}
+
+/// A call that keeps its keys, to wait with, to send to another host or to undo.
+#[derive(Default)]
+pub struct Request(pub SmallVec<[Item; 1]>);
 
 impl Request {
-    #[inline]
+    #[inline(always)]
     pub fn new(op: Op, members: &[Member], key: Argument, cost: Argument) -> PyResult<Self> {
         let mut request = Self::default();
         if let [Member { name: None, .. }] = members
             && op == Op::Take
         {
             request.add(0, key, arguments::cost(cost)?)?;
-            return Ok(request);
-        }
-        let key = Spread::new("key", key, members)?;
-        for_each_cost(op, members, cost, |index, cost| {
-            request.add(index, key.of(&members[index])?.as_ref(), cost)
-        })?;
-        if op == Op::Release {
-            request
-                .0
-                .retain(|item| members[item.member].policy().holds_permits());
+        } else {
+            request.spread(op, members, key, cost)?;
         }
         Ok(request)
+    }
+
+    /// A plain limiter's call with no arguments.
+    #[inline(always)]
+    pub fn keyless() -> Self {
+        Self(SmallVec::from_buf([Item {
+            member: 0,
+            key: key::none(),
+            cost: 1,
+        }]))
+    }
+
+    fn spread(
+        &mut self,
+        op: Op,
+        members: &[Member],
+        key: Argument,
+        cost: Argument,
+    ) -> PyResult<()> {
+        let key = Spread::new("key", key, members)?;
+        for_each_cost(op, members, cost, |index, cost| {
+            key.with(&members[index], |key| self.add(index, key, cost))
+        })?;
+        if op == Op::Release {
+            self.0
+                .retain(|item| members[item.member].policy().holds_permits());
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -164,59 +272,11 @@ impl Request {
         key::encode(&mut self.0[at].key, key)
     }
 
-    #[inline]
-    pub fn shares<'a>(&self, route: &'a Route) -> SmallVec<[Share<'a>; 3]> {
-        self.0.iter().map(|item| item.share(route)).collect()
-    }
-
     pub fn parts<'py>(&self, py: Python<'py>, route: &Route) -> Vec<Part<'py>> {
         self.0
             .iter()
             .map(|item| item.part(py, route, item.cost, 0))
             .collect()
-    }
-
-    /// Decides on this host. Nothing is counted.
-    #[inline]
-    pub fn decide(&self, route: &Route, spend: bool, longest_turn: u64) -> (Decision, Receipts) {
-        if let [item] = &self.0[..] {
-            let Share { place, hash, cost } = item.share(route);
-            let verdict = place.decide::<true>(
-                hash,
-                Ask {
-                    cost,
-                    spend,
-                    longest_turn,
-                },
-            );
-            let receipts = Receipts::from_buf_and_len([verdict.receipt, 0, 0], 1);
-            return (Decision::new(&place.policy, verdict), receipts);
-        }
-        let shares = self.shares(route);
-        let verdicts = decide_all(&shares, spend, longest_turn);
-        let decisions = shares.iter().zip(&verdicts);
-        let decisions =
-            decisions.map(|(share, verdict)| Decision::new(&share.place.policy, *verdict));
-        let decision = Decision::tightest(decisions).expect("a limiter has a member");
-        (
-            decision,
-            verdicts.iter().map(|verdict| verdict.receipt).collect(),
-        )
-    }
-
-    /// Spends and counts if the call need not wait for the store, a turn or earlier waiters.
-    #[inline]
-    pub fn take_at_once(&self, route: &Route) -> Option<(Decision, Receipts)> {
-        if route.runner.is_some() || queue::anyone_waits() && self.others_wait(route) {
-            return None;
-        }
-        let taken = Some(self.decide(route, true, 0)).filter(|(d, _)| d.verdict.allowed())?;
-        route.count(&taken.0.verdict);
-        Some(taken)
-    }
-
-    fn others_wait(&self, route: &Route) -> bool {
-        queue::has_waiters(&super::waiting::subjects(self.shares(route)))
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Route {
     pub epoch: AtomicU64,
     /// One for each member.
     pub places: SmallVec<[Py<PyPlace>; 1]>,
+    /// A copy of the only place, if it is on this host.
+    pub sole: Option<Place>,
     pub tally: Tally,
     /// None if every place is on this host.
     #[pyo3(get)]
@@ -29,6 +31,31 @@ pub struct Route {
     shared: bool,
 }
 
+/// As much of a verdict as is counted.
+#[derive(Clone, Copy)]
+pub struct Brief {
+    pub allowed: bool,
+    pub degraded: bool,
+}
+
+impl Brief {
+    #[inline(always)]
+    pub fn of(verdict: &Verdict) -> Self {
+        Self {
+            allowed: verdict.allowed(),
+            degraded: verdict.degraded,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_all(verdicts: &[Verdict]) -> Self {
+        Self {
+            allowed: verdicts.iter().all(Verdict::allowed),
+            degraded: verdicts.iter().any(|verdict| verdict.degraded),
+        }
+    }
+}
+
 impl Route {
     #[inline(always)]
     pub fn place(&self, member: usize) -> &Place {
@@ -36,22 +63,23 @@ impl Route {
     }
 
     #[inline(always)]
-    pub fn count(&self, verdict: &Verdict) {
-        let outcome = if verdict.allowed() {
-            Count::Allowed
-        } else {
-            Count::Refused
-        };
-        self.tally.add(outcome, 1);
-        if verdict.degraded {
+    pub fn count(&self, outcome: Brief) {
+        self.tally.add(
+            if outcome.allowed {
+                Count::Allowed
+            } else {
+                Count::Refused
+            },
+            1,
+        );
+        if outcome.degraded {
             self.tally.add(Count::Degraded, 1);
         }
     }
 
-    /// Each outcome is (allowed, degraded).
-    pub fn count_many(&self, outcomes: &[(bool, bool)]) {
-        let allowed = outcomes.iter().filter(|(allowed, _)| *allowed).count();
-        let degraded = outcomes.iter().filter(|(_, degraded)| *degraded).count();
+    pub fn count_many(&self, outcomes: &[Brief]) {
+        let allowed = outcomes.iter().filter(|outcome| outcome.allowed).count();
+        let degraded = outcomes.iter().filter(|outcome| outcome.degraded).count();
         self.tally.add(Count::Allowed, allowed as u64);
         self.tally
             .add(Count::Refused, (outcomes.len() - allowed) as u64);
@@ -71,6 +99,10 @@ impl Route {
     ) -> Self {
         Self {
             epoch: AtomicU64::new(0),
+            sole: match (&places[..], &runner) {
+                ([place], None) => Some(place.get().local.clone()),
+                _ => None,
+            },
             places: places.into_iter().collect(),
             tally: Tally::of(Arc::clone(&tally.0)),
             runner,
@@ -92,7 +124,7 @@ impl Route {
         waited: bool,
     ) -> PyResult<Decision> {
         let decision = Decision::_tightest(decisions)?;
-        self.count(&decision.verdict);
+        self.count(Brief::of(&decision.verdict));
         self.tally.add(Count::Waited, waited.into());
         Ok(decision)
     }

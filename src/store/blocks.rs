@@ -6,7 +6,7 @@
 use super::atomics::{Plain, Word64};
 use super::record::Record;
 use super::table::Table;
-use crate::algorithm::{Entry, LARGEST_COUNT};
+use crate::algorithm::{Entry, LARGEST_COUNT, Usage};
 
 /// Class `n` holds `2 << n` entries, so the largest holds 1,024.
 pub const CLASSES: usize = 10;
@@ -167,58 +167,13 @@ impl<'a> Ring<'a> {
     }
 
     #[inline(always)]
-    pub fn entries(&self) -> usize {
-        self.shape.length.into()
-    }
-
-    #[inline(always)]
-    pub fn total(&self) -> u64 {
-        self.total
-    }
-
-    #[inline(always)]
-    pub fn get(&self, index: usize) -> Entry {
-        self.cell(index).map_or_else(Entry::default, |cell| Entry {
-            time: cell.0[0].get(),
-            count: cell.0[1].get() & LARGEST_COUNT,
-        })
-    }
-
-    #[inline(always)]
     fn recount(&mut self, removed: u64, added: u64) {
         self.total = (self.total.saturating_sub(removed) + added).min(LARGEST_COUNT);
     }
 
     #[inline(always)]
-    pub fn set(&mut self, index: usize, entry: Entry) {
-        self.recount(self.get(index).count, entry.count);
-        self.write(index, entry);
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, entry: Entry) -> bool {
-        if self.shape.length == self.shape.capacity() {
-            match Self::doubled(self.table, self.record, self.total) {
-                Some(larger) => *self = larger,
-                None => return false,
-            }
-        }
-        self.write(self.entries(), entry);
-        self.reshape(self.shape.first, self.shape.length + 1);
-        self.recount(0, entry.count);
-        true
-    }
-
-    #[inline(always)]
-    pub fn pop_oldest(&mut self) {
-        self.recount(self.get(0).count, 0);
-        self.reshape(self.shape.first.wrapping_add(1), self.shape.length - 1);
-    }
-
-    #[inline(always)]
-    pub fn pop_newest(&mut self) {
-        self.recount(self.get(self.entries() - 1).count, 0);
-        self.reshape(self.shape.first, self.shape.length - 1);
+    pub fn paused_until(&self) -> u64 {
+        self.head.0[1].get()
     }
 
     /// Makes `entry` the only one.
@@ -250,5 +205,57 @@ impl<'a> Ring<'a> {
             Some(new)
         };
         table.locked(copy).ok()?
+    }
+}
+
+impl Usage for Ring<'_> {
+    #[inline(always)]
+    fn entries(&self) -> usize {
+        self.shape.length.into()
+    }
+
+    #[inline(always)]
+    fn total(&self) -> u64 {
+        self.total
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> Entry {
+        self.cell(index).map_or_else(Entry::default, |cell| Entry {
+            time: cell.0[0].get(),
+            count: cell.0[1].get() & LARGEST_COUNT,
+        })
+    }
+
+    #[inline(always)]
+    fn set(&mut self, index: usize, entry: Entry) {
+        self.recount(self.get(index).count, entry.count);
+        self.write(index, entry);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, entry: Entry) -> bool {
+        if self.shape.length == self.shape.capacity() {
+            match Self::doubled(self.table, self.record, self.total) {
+                Some(larger) => *self = larger,
+                None => return false,
+            }
+        }
+        self.write(self.entries(), entry);
+        self.reshape(self.shape.first, self.shape.length + 1);
+        self.recount(0, entry.count);
+        true
+    }
+
+    #[inline(always)]
+    fn pop_oldest(&mut self) {
+        self.recount(self.get(0).count, 0);
+        self.reshape(self.shape.first.wrapping_add(1), self.shape.length - 1);
+    }
+
+    #[inline(always)]
+    fn pop_newest(&mut self) {
+        self.recount(self.get(self.entries() - 1).count, 0);
+        self.reshape(self.shape.first, self.shape.length - 1);
     }
 }

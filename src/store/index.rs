@@ -4,6 +4,8 @@
 //! takes no lock and may miss during a change; a miss is confirmed under the table's lock, which
 //! every change needs.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
+
 use super::atomics::Word32;
 use super::record::Record;
 use super::table::Table;
@@ -45,6 +47,30 @@ impl Table {
             link = &record.next;
         }
         None
+    }
+
+    /// `find`, with a short cut for calls with no key. The record may be another key's by now.
+    #[inline(always)]
+    pub(super) fn find_quickly(&self, hash: u64) -> Option<&Record> {
+        let (keyless, last) = &self.keyless;
+        if hash != *keyless {
+            return self.find(hash);
+        }
+        // SAFETY: the pointer is null or one of this table's records, which never move.
+        let remembered = unsafe { last.load(Acquire).as_ref() };
+        match remembered {
+            Some(record) if record.hash.get() == hash => Some(record),
+            _ => self.find_keyless(),
+        }
+    }
+
+    #[cold]
+    fn find_keyless(&self) -> Option<&Record> {
+        let record = self.find(self.keyless.0)?;
+        self.keyless
+            .1
+            .store(std::ptr::from_ref(record).cast_mut(), Release);
+        Some(record)
     }
 
     /// The link to the first record from `link` on that sorts at or after `hash`.

@@ -9,6 +9,7 @@ mod blocks;
 mod clock;
 pub mod host;
 mod index;
+mod inline;
 mod lock;
 mod log;
 mod memory;
@@ -20,13 +21,11 @@ mod table;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod usage;
 
 pub use array::MOST_KEYS;
 pub use clock::Clock;
 pub use log::Log;
-pub use recycle::Rank;
+pub use recycle::{Rank, Recycling};
 pub use segment::Segment;
 pub use table::{Step, Table, Unavailable};
 pub use tally::{Count, Tally};
-pub use usage::KeyUsage;

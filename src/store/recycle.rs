@@ -24,6 +24,12 @@ pub enum Rank {
     ByCount,
 }
 
+/// What the table must know of a limiter to reuse its records.
+pub trait Recycling {
+    fn clock(&self) -> &Clock;
+    fn rank(&self) -> Rank;
+}
+
 enum Standing {
     Recovered,
     InUse((u64, u64)),
@@ -76,9 +82,9 @@ impl Table {
     pub(super) fn vacant_record(
         &self,
         hash: u64,
-        clock: &Clock,
-        rank: Rank,
+        recycling: &dyn Recycling,
     ) -> Option<(u32, &Record)> {
+        let (clock, rank) = (recycling.clock(), recycling.rank());
         let now = clock.now();
         let idle_since = match clock {
             Clock::System => now.saturating_sub(IDLE_NANOS),

@@ -49,7 +49,9 @@ struct Mapping {
 }
 
 pub struct Segment {
+    /// Reached through `file()`.
     file: ManuallyDrop<File>,
+    identity: (u64, u64),
     mappings: Log<Mapping>,
     pub(super) secrets: RapidSecrets,
     /// This process's (generation, member number).
@@ -78,6 +80,18 @@ fn borrow(descriptor: isize) -> io::Result<ManuallyDrop<File>> {
     let file =
         unsafe { <File as std::os::windows::io::FromRawHandle>::from_raw_handle(descriptor as _) };
     Ok(ManuallyDrop::new(file))
+}
+
+#[cfg(unix)]
+fn identity_of(file: &File) -> io::Result<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    file.metadata().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows programs do not close handles wholesale.
+#[cfg(windows)]
+fn identity_of(_: &File) -> io::Result<(u64, u64)> {
+    Ok((0, 0))
 }
 
 /// The lock lasts until the descriptor is closed. False if another process is in the way.
@@ -112,8 +126,10 @@ impl Segment {
             let reason = "this processor has no 16-byte compare-and-swap";
             return Err(io::Error::new(ErrorKind::Unsupported, reason));
         }
+        let file = borrow(descriptor)?;
         let segment = Self {
-            file: borrow(descriptor)?,
+            identity: identity_of(&file)?,
+            file,
             mappings: Log::default(),
             secrets: RapidSecrets::seed(seed),
             member: Word128::default(),
@@ -140,6 +156,14 @@ impl Segment {
         lock_for_good(&*borrow(descriptor)?, MEMBER_LOCKS, MOST_MEMBERS)
     }
 
+    /// Code that daemonizes closes every descriptor, and the number may now be a user's file.
+    fn file(&self) -> io::Result<&File> {
+        match identity_of(&self.file)? == self.identity {
+            true => Ok(&self.file),
+            false => Err(io::Error::other("the segment's descriptor was closed")),
+        }
+    }
+
     fn header(&self) -> io::Result<&Header> {
         self.view(Self::PREAMBLE_BYTES)
     }
@@ -156,7 +180,7 @@ impl Segment {
         let byte = usize::try_from(member)
             .ok()
             .filter(|n| (1..MOST_MEMBERS).contains(n));
-        if !lock_for_good(&self.file, MEMBER_LOCKS + byte.ok_or_else(damaged)?, 1)? {
+        if !lock_for_good(self.file()?, MEMBER_LOCKS + byte.ok_or_else(damaged)?, 1)? {
             return Err(ErrorKind::WouldBlock.into());
         }
         let generation = process::generation();
@@ -190,7 +214,10 @@ impl Segment {
         if who == member && now.saturating_sub(when) < ALIVE_NANOS {
             return false;
         }
-        let dead = file_guard::try_lock(&*self.file, Lock::Shared, MEMBER_LOCKS + byte, 1).is_ok();
+        let dead = self
+            .file()
+            .and_then(|file| file_guard::try_lock(file, Lock::Shared, MEMBER_LOCKS + byte, 1))
+            .is_ok();
         if !dead {
             seen.set(u128::from(member) << 64 | u128::from(now));
         }
@@ -236,9 +263,9 @@ impl Segment {
     pub(super) fn reserve(&self, start: u64, bytes: u64) -> io::Result<()> {
         let zeroes = vec![0; usize::try_from(bytes).map_err(|_| damaged())?];
         #[cfg(unix)]
-        let written = std::os::unix::fs::FileExt::write_all_at(&*self.file, &zeroes, start);
+        let written = std::os::unix::fs::FileExt::write_all_at(self.file()?, &zeroes, start);
         #[cfg(windows)]
-        let written = std::os::windows::fs::FileExt::seek_write(&*self.file, &zeroes, start);
+        let written = std::os::windows::fs::FileExt::seek_write(self.file()?, &zeroes, start);
         written
             .map(drop)
             .inspect_err(|_| self.full_at.store(system_now(), Relaxed))
@@ -251,7 +278,7 @@ impl Segment {
         let mut full = full_at > 0 && system_now().saturating_sub(full_at) < RETRY_NANOS;
         #[cfg(unix)]
         if spare > 0 && !full {
-            let disk = rustix::fs::fstatvfs(&*self.file)?;
+            let disk = rustix::fs::fstatvfs(self.file()?)?;
             // A filesystem with no size limit reports no blocks at all.
             full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < spare;
         }
@@ -292,14 +319,14 @@ impl Segment {
             Some(mapping) => mapping,
             None => {
                 let (start, end) = (offset - offset % EXTENT, end.next_multiple_of(EXTENT));
-                if end > self.file.metadata()?.len() {
+                if end > self.file()?.metadata()?.len() {
                     return Err(damaged());
                 }
                 let length = usize::try_from(end - start).map_err(|_| damaged())?;
                 let memory = MmapOptions::new()
                     .offset(start)
                     .len(length)
-                    .map_raw(&*self.file)?;
+                    .map_raw(self.file()?)?;
                 self.mappings.push(Mapping { start, memory })
             }
         };

@@ -2,19 +2,19 @@
 //! its record's lock, and a new key is added under the table's lock.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
 use super::array::Array;
 use super::atomics::{Word32, Word64};
 use super::blocks::{CLASSES, Cell};
+use super::inline::Inline;
 use super::lock::{self, Grudge};
 use super::memory::Memory;
 use super::record::{Form, Record, State};
-use super::usage::Held;
-use super::{Clock, KeyUsage, Rank, Segment, host};
+use super::{Recycling, Segment, host};
 use crate::algorithm::{Entry, Usage};
 
 #[derive(Default)]
@@ -43,11 +43,13 @@ pub enum Unavailable {
 
 pub struct Table {
     pub(super) memory: Memory,
-    secrets: &'static RapidSecrets,
+    secrets: RapidSecrets,
     pub(super) heads: Array<Word32, 0>,
     pub(super) records: Array<Record, 1>,
     pub(super) cells: Array<Cell, 2>,
     pub(super) max_keys: u32,
+    /// The hash that calls with no key use, and the record that it last had.
+    pub(super) keyless: (u64, AtomicPtr<Record>),
     grudge: Grudge,
     label: Box<str>,
     told_full: AtomicBool,
@@ -58,12 +60,13 @@ pub struct Table {
 pub trait Step {
     type Output;
     /// Reads the clock itself, so that the time is never older than the usage.
-    fn run(&self, usage: &mut KeyUsage<'_>, paused_until: u64) -> Self::Output;
-    fn clock(&self) -> &Clock;
-    fn rank(&self) -> Rank;
+    fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Self::Output;
 }
 
 impl Table {
+    /// The kind of key that stands for no key.
+    pub const NO_KEY: u8 = b'n';
+
     pub fn private(label: &str, max_keys: u32) -> Self {
         Self::new(Memory::Private(Box::default()), label, max_keys)
     }
@@ -82,8 +85,9 @@ impl Table {
     }
 
     fn new(memory: Memory, label: &str, max_keys: u32) -> Self {
-        Self {
-            secrets: memory.secrets(),
+        let mut table = Self {
+            secrets: *memory.secrets(),
+            keyless: Default::default(),
             memory,
             heads: Array::default(),
             records: Array::default(),
@@ -93,7 +97,9 @@ impl Table {
             label: label.into(),
             told_full: AtomicBool::new(false),
             told_unavailable: AtomicBool::new(false),
-        }
+        };
+        table.keyless.0 = table.hash(Self::NO_KEY, &[]);
+        table
     }
 
     #[inline(always)]
@@ -109,7 +115,12 @@ impl Table {
     /// The secretly seeded hash that stands in for a key. `kind` keeps types of key apart.
     #[inline(always)]
     pub fn hash(&self, kind: u8, key: &[u8]) -> u64 {
-        rapidhash_v3_inline::<true, false, false>(key, self.secrets) ^ u64::from(kind)
+        rapidhash_v3_inline::<true, false, false>(key, &self.secrets) ^ u64::from(kind)
+    }
+
+    #[inline(always)]
+    pub fn keyless_hash(&self) -> u64 {
+        self.keyless.0
     }
 
     /// Who this process is to the table, or 0 if it cannot take part.
@@ -126,30 +137,32 @@ impl Table {
         self.header().evicted.get()
     }
 
-    /// Applies `step` to a key atomically. A step that changes nothing writes nothing.
+    /// `update` for the usual case: a known key with one entry and no race. Otherwise None.
     #[inline(always)]
-    pub fn update<S: Step>(&self, hash: u64, step: &S) -> Result<S::Output, Unavailable> {
-        let record = self.find(hash);
-        if let Some(record) = record
-            && record.block.get() == 0
-            && let state = record.glance()
-            && state.form() == Form::Inline
-            && record.hash.get() == hash
-            && let (output, Ok(entry)) = KeyUsage::try_inline(state.entry(), 0, step)
-            && record.commit(state, entry)
-        {
-            return Ok(output);
+    pub fn update_quickly<S: Step>(&self, hash: u64, step: &S) -> Option<S::Output> {
+        let record = self
+            .find_quickly(hash)
+            .filter(|record| record.block.get() == 0)?;
+        let state = record.glance();
+        if state.form() != Form::Inline || record.hash.get() != hash {
+            return None;
         }
-        self.update_slowly(record, hash, step)
+        let (output, left) = Inline::run(state.entry(), 0, step);
+        match !left.overflowed && record.commit(state, left.entry) {
+            true => Some(output),
+            false => None,
+        }
     }
 
-    #[inline(never)]
-    fn update_slowly<'a, S: Step>(
-        &'a self,
-        mut found: Option<&'a Record>,
+    /// Applies `step` to a key atomically. A step that changes nothing writes nothing.
+    #[inline(always)]
+    pub fn update<S: Step>(
+        &self,
         hash: u64,
         step: &S,
+        recycling: &dyn Recycling,
     ) -> Result<S::Output, Unavailable> {
+        let mut found = self.find(hash);
         loop {
             // The state is read before the hash, so a swap succeeds only on this key's record.
             let current = found.map(|record| (record, record.state()));
@@ -159,7 +172,7 @@ impl Table {
                 Some((record, state, Form::Listed | Form::Locked)) => {
                     self.update_listed(record, state, step)
                 }
-                None | Some((_, _, Form::Vacant)) => self.insert(hash, step),
+                None | Some((_, _, Form::Vacant)) => self.insert(hash, step, recycling),
             };
             match output.inspect_err(|why| self.tell_unavailable(*why))? {
                 Some(output) => return Ok(output),
@@ -177,14 +190,13 @@ impl Table {
         step: &S,
     ) -> Result<Option<S::Output>, Unavailable> {
         let paused_until = self.paused_until(record);
-        let (output, left) = KeyUsage::try_inline(state.entry(), paused_until, step);
-        let entry = match left {
-            Err(_) if self.spill(record, state)? => return Ok(None),
-            // With no room for a ring, what the step made of one entry stands.
-            Ok(entry) | Err(entry) => entry,
-        };
+        let (output, left) = Inline::run(state.entry(), paused_until, step);
+        // With no room for a ring, what the step made of one entry stands.
+        if left.overflowed && self.spill(record, state)? {
+            return Ok(None);
+        }
         // The pause may have been read from a block that had just changed hands.
-        let settled = self.paused_until(record) == paused_until && record.commit(state, entry);
+        let settled = self.paused_until(record) == paused_until && record.commit(state, left.entry);
         Ok(settled.then_some(output))
     }
 
@@ -218,12 +230,12 @@ impl Table {
         if unlocked.form() == Form::Locked {
             total = self.ring(record, 0).map_or(0, |ring| ring.sum());
         }
-        let Some(ring) = self.ring(record, total) else {
+        let Some(mut usage) = self.ring(record, total) else {
             record.set_state(state.with(Form::Inline, Entry::default()));
             return Ok(None);
         };
-        let mut usage = KeyUsage(Held::Ring(ring));
-        let output = step.run(&mut usage, self.paused_until(record));
+        let paused_until = usage.paused_until();
+        let output = step.run(&mut usage, paused_until);
         let form = if usage.entries() > 1 {
             Form::Listed
         } else {
@@ -235,14 +247,19 @@ impl Table {
     }
 
     #[inline(always)]
-    fn insert<S: Step>(&self, hash: u64, step: &S) -> Result<Option<S::Output>, Unavailable> {
+    fn insert<S: Step>(
+        &self,
+        hash: u64,
+        step: &S,
+        recycling: &dyn Recycling,
+    ) -> Result<Option<S::Output>, Unavailable> {
         let inserted = self.locked(|| {
             if self.find_in_use(hash).is_some() {
                 return Ok(None);
             }
-            let (output, left) = KeyUsage::try_inline(Entry::default(), 0, step);
-            if let Some(entry) = left.ok().filter(|entry| entry.time != 0) {
-                self.add(hash, entry, step.clock(), step.rank())?;
+            let (output, left) = Inline::run(Entry::default(), 0, step);
+            if left.entries() > 0 {
+                self.add(hash, left.entry, recycling)?;
             }
             Ok(Some(output))
         });
@@ -260,12 +277,11 @@ impl Table {
         &self,
         hash: u64,
         entry: Entry,
-        clock: &Clock,
-        rank: Rank,
+        recycling: &dyn Recycling,
     ) -> Result<&Record, Unavailable> {
         // A new record goes ahead of any vacant one that a killed process left under this hash.
         let (link, record) = self
-            .vacant_record(hash, clock, rank)
+            .vacant_record(hash, recycling)
             .ok_or(Unavailable::Full)?;
         self.link(link, record, hash).ok_or(Unavailable::Full)?;
         record.set_state(record.state().with(Form::Inline, entry));
@@ -292,13 +308,12 @@ impl Table {
         &self,
         hash: u64,
         until: Option<u64>,
-        clock: &Clock,
-        rank: Rank,
+        recycling: &dyn Recycling,
     ) -> Result<(), Unavailable> {
         let paused = self.locked(|| {
             let record = match (self.find_in_use(hash), until) {
                 (Some(record), _) => record,
-                (None, Some(_)) => self.add(hash, Entry::default(), clock, rank)?,
+                (None, Some(_)) => self.add(hash, Entry::default(), recycling)?,
                 (None, None) => return Ok(()),
             };
             let until = until.map_or(0, |until| until.max(self.paused_until(record)));

@@ -7,7 +7,7 @@ use shuttle::thread::{JoinHandle, spawn};
 use shuttle::{Config, Runner};
 
 use super::{MODE, Mode, Rig, WINDOW, counter};
-use crate::algorithm::{Permits, Policy, Sliding};
+use crate::algorithm::{Permits, Policy, Sliding, Verdict};
 use crate::engine::{Release, Share, decide_all};
 
 const SCHEDULES: usize = 2500;
@@ -126,9 +126,9 @@ fn a_lost_race_in_all_of_leaves_nothing_spent() {
                     hash: 1,
                     cost: 1,
                 });
-                decide_all(&shares, true, 0)
-                    .iter()
-                    .all(|verdict| verdict.allowed())
+                let mut verdicts = [Verdict::default(); 2];
+                decide_all::<false>(&shares, true, 0, &mut verdicts);
+                verdicts.iter().all(|verdict| verdict.allowed())
             })
         });
         assert_eq!((granted(threads), roomy.used(1), tight.used(1)), (1, 1, 1));
