@@ -1,0 +1,100 @@
+//! What each call does to one key's usage.
+
+use super::{Place, Release};
+use crate::algorithm::{Algorithm, Ask, Permits, Usage, Verdict, decide};
+use crate::store::Step;
+
+pub struct Decide<'a, A, const FIGURES: bool> {
+    pub place: &'a Place,
+    pub algorithm: &'a A,
+    pub ask: Ask,
+    pub exact_clock: bool,
+}
+
+impl<A: Algorithm, const FIGURES: bool> Step for Decide<'_, A, FIGURES> {
+    type Output = Verdict;
+
+    #[inline(always)]
+    fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Verdict {
+        if !A::TIMED && !self.ask.spend {
+            Permits::reap(usage, self.place);
+        }
+        let now = match (A::TIMED || paused_until > 0, self.exact_clock) {
+            (false, _) => 0,
+            (true, false) => self.place.clock.now(),
+            (true, true) => self.place.clock.exact_now(),
+        };
+        decide::<FIGURES, A>(
+            self.algorithm,
+            usage,
+            now,
+            paused_until,
+            self.ask,
+            self.place,
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Charge,
+    /// The units of one receipt, or else the newest.
+    GiveBack(Option<u64>),
+}
+
+pub struct Adjust<'a, A> {
+    pub place: &'a Place,
+    pub algorithm: &'a A,
+    pub cost: u64,
+    pub change: Change,
+}
+
+impl<A: Algorithm> Step for Adjust<'_, A> {
+    type Output = ();
+
+    fn run(&self, usage: &mut impl Usage, _: u64) {
+        let now = self.place.clock.now();
+        self.algorithm.expire(usage, now);
+        match self.change {
+            _ if self.cost == 0 => {}
+            Change::Charge => _ = self.algorithm.spend(usage, now, self.cost, self.place),
+            Change::GiveBack(receipt) => self.algorithm.give_back(usage, now, self.cost, receipt),
+        }
+    }
+}
+
+/// Gives back `cost` permits, provided that `holder` has `required`.
+pub struct LetGo {
+    pub permits: Permits,
+    pub holder: u64,
+    pub cost: u64,
+    pub required: u64,
+}
+
+impl Step for LetGo {
+    type Output = Release;
+
+    #[inline(always)]
+    fn run(&self, usage: &mut impl Usage, _: u64) -> Release {
+        if Permits::held(usage, self.holder) < self.required {
+            return Release::NotHeld;
+        }
+        self.permits
+            .give_back(usage, 0, self.cost, Some(self.holder));
+        Release::Done
+    }
+}
+
+pub struct Forget;
+
+impl Step for Forget {
+    /// Whether the key has ever been paused.
+    type Output = bool;
+
+    fn run(&self, usage: &mut impl Usage, paused_until: u64) -> bool {
+        while usage.entries() > 0 {
+            usage.pop_oldest();
+        }
+        paused_until > 0
+    }
+}
