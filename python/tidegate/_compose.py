@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from ._io import AWAITING, BLOCKING, finish
@@ -26,35 +27,66 @@ async def run_in_groups(
     for position, part in enumerate(parts):
         positions.setdefault(group_of(part), []).append(position)
     groups = {tuple(group): [parts[at] for at in group] for group in positions.values()}
+    if op not in (Op.TAKE, Op.PEEK):
+        await _change_all(run, op, list(groups.values()), nanos)
+        return []
+
+    # A leaky bucket's turn cannot always be undone, so it goes last. The first group needs no
+    # look before its spend, which saves a round trip if it is remote.
+    first, *rest = sorted(
+        groups, key=lambda group: (any(map(_paces, groups[group])), _is_here(groups[group]))
+    )
     found: dict[int, Decision] = {}
-    for group, members in groups.items():
-        answers = await run(Op.PEEK if op == Op.TAKE else op, members, nanos)
-        found.update(zip(group, answers, strict=False))
-    if op == Op.TAKE and all(found.values()):
-        taken: list[int] = []
+    for group in rest:
+        found.update(zip(group, await run(Op.PEEK, groups[group], nanos), strict=True))
+    if op == Op.PEEK or not all(found.values()):
+        found.update(zip(first, await run(Op.PEEK, groups[first], nanos), strict=True))
+        return [found[at] for at in range(len(parts))]
+
+    spent: list[Part] = []
+    try:
+        for group in (first, *rest):
+            answers = await run(op, groups[group], nanos)
+            found.update(zip(group, answers, strict=True))
+            if not all(answers):
+                break
+            spent += [(*parts[at][:3], found[at]._receipt) for at in group]
+    except GeneratorExit:
+        # A coroutine that is being closed may not suspend, but it may block.
+        Mixed()._run(Op.REVOKE, spent, 0)
+        spent.clear()
+        raise
+    finally:
+        if 0 < len(spent) < len(parts):
+            await run_in_groups(run, group_of, Op.REVOKE, spent, 0)
+    return [found[at] for at in range(len(parts))]
+
+
+async def _change_all(run: Run, op: Op, groups: list[list[Part]], nanos: int) -> None:
+    """An error or a cancellation in one group does not keep the change from the others."""
+    # This host's group goes first, so that a RELEASE which it refuses has changed nothing.
+    groups.sort(key=_is_here, reverse=True)
+    if op == Op.RELEASE:
+        for group in filterfalse(_is_here, groups):
+            group[0][0].remote.store._check_held(group)
+        if groups and _is_here(groups[0]):
+            await run(op, groups.pop(0), nanos)
+    first_error: BaseException | None = None
+    for index, group in enumerate(groups):
         try:
-            # A leaky bucket's turn cannot always be undone, so it goes last.
-            for group in sorted(groups, key=lambda group: any(map(_paces, groups[group]))):
-                answers = await run(op, groups[group], nanos)
-                found.update(zip(group, answers, strict=True))
-                if not all(answers):
-                    break
-                taken += group
+            await run(op, group, nanos)
         except GeneratorExit:
-            taken.clear()  # A coroutine that is being closed may not wait.
+            Mixed()._run(op, [part for later in groups[index + 1 :] for part in later], nanos)
             raise
-        finally:
-            if 0 < len(taken) < len(parts):
-                await undo(run, [(parts[at], found[at]) for at in taken], group_of)
-    return [found[position] for position in sorted(found)]
+        except BaseException as error:
+            # A cancellation must not be lost behind an ordinary error.
+            first_error = first_error if first_error and isinstance(error, Exception) else error
+    if first_error:
+        raise first_error
 
 
-async def undo(
-    run: Run, taken: Sequence[tuple[Part, Decision]], group_of: Callable[[Part], Hashable]
-) -> None:
-    """Give back what a TAKE spent."""
-    parts = [(place, key, cost, decision._receipt) for (place, key, cost, _), decision in taken]
-    await run_in_groups(run, group_of, Op.REVOKE, parts, 0)
+def _is_here(group: Sequence[Part]) -> bool:
+    return group[0][0].remote is None
 
 
 def _paces(part: Part) -> bool:

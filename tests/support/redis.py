@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers import free_port
+
 
 def server_program():
     wanted = os.getenv("TIDEGATE_REDIS_SERVER")
@@ -38,8 +40,6 @@ class RedisServer:
     """One server process, which a test may stop, freeze and start again on the same port."""
 
     def __init__(self, folder, config, arguments):
-        from tests.support.servers import free_port
-
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.folder = Path(folder)

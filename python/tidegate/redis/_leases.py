@@ -1,0 +1,266 @@
+"""The permits that this process holds. This ledger is the truth, and Redis is told.
+
+Each grant is a lease with a name of its own, so telling Redis twice does no harm. Whatever a
+failed or cancelled call leaves untold goes with the next call on its key, or else from the
+thread that renews the leases.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from itertools import count, islice
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from .._grants import _give_back_here
+from ._node import in_background
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from .._types import Part
+    from ._store import RedisStore
+
+# As in permits.lua.
+_DROP, _ADD, _RENEW, _GRANT = (bytes([action]) for action in range(4))
+_LEASE_BYTES = 20
+#: Of each action in one script.
+_MOST_RECORDS = 100
+_LONGEST_TICK_SECONDS = 0.25
+_RENEWALS_A_LEASE = 3
+
+
+def _permits_of(lease: bytes) -> int:
+    return int.from_bytes(lease[-6:], "little")
+
+
+def _take_some(leases: set[bytes]) -> list[bytes]:
+    some = list(islice(leases, _MOST_RECORDS))
+    leases.difference_update(some)
+    return some
+
+
+class _Holding:
+    """This process's permits on one key."""
+
+    def __init__(self, part: Part) -> None:
+        self.part: Part = (part[0], part[1], 0, 0)
+        self.store: RedisStore = part[0].remote.store
+        self.total = 0
+        #: Each lease, and whether this host's stand-in counts it too.
+        self.leases: dict[bytes, bool] = {}
+        #: Leases that Redis cannot have heard of.
+        self.private: set[bytes] = set()
+        self.to_drop: set[bytes] = set()
+        self.to_add: set[bytes] = set()
+        self.to_renew: set[bytes] = set()
+        #: When to drop these once more, in case the first drop overtook the script that grants.
+        self.in_doubt: dict[bytes, float] = {}
+        self.renewed_at = monotonic()
+
+    def has_news(self) -> bool:
+        return bool(self.to_drop or self.to_add or self.to_renew)
+
+    def remove(self, lease: bytes) -> bool:
+        """Returns whether the stand-in counts it."""
+        self.total -= _permits_of(lease)
+        self.to_add.discard(lease)
+        self.to_renew.discard(lease)
+        if lease in self.private:
+            self.private.remove(lease)
+        else:
+            self.to_drop.add(lease)
+        return self.leases.pop(lease)
+
+    def tick(self, now: float) -> None:
+        if now - self.renewed_at >= self.store._options.lease / _RENEWALS_A_LEASE:
+            self.to_renew = self.leases.keys() - self.private - self.to_add
+            self.renewed_at = now
+        for lease in [lease for lease, due in self.in_doubt.items() if due <= now]:
+            del self.in_doubt[lease]
+            self.to_drop.add(lease)
+
+
+class Message:
+    """What one script tells Redis about one key's leases."""
+
+    __slots__ = ("adds", "drops", "grant", "name", "part", "renewals")
+
+    def __init__(self, name: bytes, part: Part, grant: bytes) -> None:
+        self.name = name
+        self.part = part
+        #: The lease that the script is to grant if it fits, if any.
+        self.grant = grant
+        self.drops: Sequence[bytes] = ()
+        self.adds: Sequence[bytes] = ()
+        self.renewals: Sequence[bytes] = ()
+
+    def records(self) -> bytes:
+        lists = ((_DROP, self.drops), (_ADD, self.adds), (_RENEW, self.renewals))
+        news = b"".join([action + lease for action, leases in lists for lease in leases])
+        return news + _GRANT + self.grant if self.grant else news
+
+
+class Ledger:
+    """For one Redis, in one process. Keys go by their names in Redis."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._mark = os.urandom(8)
+        #: The receipt for permits. A forked child has another, and so cannot give these back.
+        self.holder = int.from_bytes(self._mark) | 1
+        self._serials = count()
+        self._holdings: dict[bytes, _Holding] = {}
+        # Re-entrant, because collecting garbage can end a generator that holds a permit.
+        self._lock = threading.RLock()
+        self._urgent = threading.Event()
+        self._tick_seconds = _LONGEST_TICK_SECONDS
+        self._has_keeper = False
+
+    def held(self, name: bytes) -> int:
+        holding = self._holdings.get(name)
+        return holding.total if holding else 0
+
+    def add_private(self, name: bytes, part: Part, *, stands_in: bool) -> None:
+        """Record permits granted in an outage. Redis hears of them when it is back."""
+        with self._lock:
+            self._add_private(self._holding(name, part), part[2], stands_in)
+
+    def give_back(self, name: bytes, part: Part, permits: int) -> None:
+        """Up to that many, the newest first."""
+        standing_in = 0
+        with self._lock:
+            holding = self._holdings.get(name)
+            while holding and holding.leases and permits > 0:
+                lease = next(reversed(holding.leases))
+                stands_in, kept = holding.remove(lease), max(0, _permits_of(lease) - permits)
+                if kept:
+                    self._add_private(holding, kept, stands_in)
+                permits -= _permits_of(lease)
+                standing_in += stands_in * (_permits_of(lease) - kept)
+        if standing_in:
+            _give_back_here((part[0], part[1], standing_in, 0))
+
+    def write(self, name: bytes, part: Part, grant: int, *, renew: bool = False) -> Message:
+        """Take on a key's news. `delivered` or `undelivered` must follow."""
+        with self._lock:
+            message = Message(name, part, self._new_lease(grant) if grant else b"")
+            if holding := self._holdings.get(name):
+                # Adds go first if there are too many, so that Redis never counts too few.
+                message.adds = _take_some(holding.to_add)
+                message.drops = () if holding.to_add else _take_some(holding.to_drop)
+                message.renewals = _take_some(holding.to_renew) if renew else ()
+                self._discard_if_empty(name, holding)
+        return message
+
+    def delivered(self, message: Message, *, granted: bool, stands_in: bool, lost: bytes) -> None:
+        """`lost` is the leases that a reset has taken away."""
+        if not (granted or message.adds or message.renewals):
+            return
+        standing_in = 0
+        with self._lock:
+            holding = self._holding(message.name, message.part)
+            if granted:
+                holding.leases[message.grant] = stands_in
+                holding.total += _permits_of(message.grant)
+            self._note_sent(holding, [*message.adds, *message.renewals])
+            for start in range(0, len(lost), _LEASE_BYTES):
+                if (lease := lost[start : start + _LEASE_BYTES]) in holding.leases:
+                    standing_in += holding.remove(lease) * _permits_of(lease)
+        if standing_in:
+            _give_back_here((*holding.part[:2], standing_in, 0))
+
+    def undelivered(self, message: Message, *, maybe_sent: bool) -> None:
+        if not (message.drops or message.adds or message.renewals or maybe_sent):
+            return
+        with self._lock:
+            holding = self._holding(message.name, message.part)
+            holding.to_drop.update(message.drops)
+            holding.to_add.update(holding.leases.keys() & message.adds)
+            holding.to_renew.update(holding.leases.keys() & message.renewals)
+            if maybe_sent:
+                self._note_sent(holding, [*message.adds, *message.renewals])
+            if maybe_sent and message.grant:
+                holding.to_drop.add(message.grant)
+                holding.in_doubt[message.grant] = monotonic() + holding.store._options.timeout
+
+    def hurry(self) -> None:
+        """Have the news sent now rather than at the next tick."""
+        self._urgent.set()
+
+    def renew_all(self) -> None:
+        """After an outage, in which Redis may have lost them."""
+        with self._lock:
+            for holding in list(self._holdings.values()):
+                holding.renewed_at = float("-inf")
+        self.hurry()
+
+    def _new_lease(self, permits: int) -> bytes:
+        return self._mark + next(self._serials).to_bytes(6) + permits.to_bytes(6, "little")
+
+    def _add_private(self, holding: _Holding, permits: int, stands_in: bool) -> None:
+        lease = self._new_lease(permits)
+        holding.leases[lease] = stands_in
+        holding.total += permits
+        holding.private.add(lease)
+        holding.to_add.add(lease)
+
+    def _note_sent(self, holding: _Holding, leases: Iterable[bytes]) -> None:
+        for lease in leases:
+            holding.private.discard(lease)
+            if lease not in holding.leases:
+                # It was given back meanwhile, and the script may have brought it to life again.
+                holding.to_drop.add(lease)
+                self.hurry()
+
+    def _holding(self, name: bytes, part: Part) -> _Holding:
+        if holding := self._holdings.get(name):
+            return holding
+        holding = self._holdings[name] = _Holding(part)
+        if (tick := holding.store._options.lease / 10) < self._tick_seconds:
+            self._tick_seconds = tick
+            self.hurry()
+        if not self._has_keeper:
+            self._has_keeper = True
+            atexit.register(self._give_back_all)
+            self._has_keeper = in_background("leases", self._keep)
+        return holding
+
+    def _discard_if_empty(self, name: bytes, holding: _Holding) -> None:
+        if not (holding.leases or holding.to_drop or holding.in_doubt):
+            self._holdings.pop(name, None)
+
+    def _keep(self) -> None:
+        while True:
+            self._urgent.wait(self._tick_seconds)
+            self._urgent.clear()
+            with self._lock:
+                if not self._holdings:
+                    self._has_keeper = False
+                    atexit.unregister(self._give_back_all)
+                    return
+                now, holdings = monotonic(), self._holdings.copy()
+                for name, holding in holdings.items():
+                    holding.tick(now)
+                    self._discard_if_empty(name, holding)
+            self._tell(list(holdings.values()), at_exit=False)
+
+    def _give_back_all(self) -> None:
+        """Spares other processes the wait for the leases to lapse."""
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            holdings = list(self._holdings.values())
+            for holding in holdings:
+                for lease in list(holding.leases):
+                    holding.remove(lease)
+        self._tell(holdings, at_exit=True)
+
+    def _tell(self, holdings: list[_Holding], *, at_exit: bool) -> None:
+        for store in {holding.store for holding in holdings}:
+            left = [holding for holding in holdings if holding.store is store]
+            while left := [holding for holding in left if holding.has_news()]:
+                told = store._session().tell([holding.part for holding in left], quietly=at_exit)
+                left = [holding for holding, done in zip(left, told, strict=True) if done]

@@ -1,0 +1,284 @@
+"""Gets commands to Redis from an event loop: one connection a node, and few writes.
+
+Only the usual case runs on the loop. Connecting, and following up on errors, are left to the
+blocking `Transport` on another thread.
+"""
+
+from __future__ import annotations
+
+from asyncio import get_running_loop
+from collections import deque
+from contextlib import suppress
+from contextvars import Context
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from ._failures import LINK_ERRORS
+from ._link import no_answer
+from ._node import in_background
+from ._scripts import packed
+from ._transport import MOST_UNDER_WAY
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Future, TimerHandle
+    from collections.abc import Callable, Iterable
+    from concurrent.futures import Future as ThreadFuture
+
+    from ._link import Link
+    from ._node import Node
+    from ._scripts import Command
+    from ._transport import Transport
+
+# A write need not wait for the end of the loop's turn once it has this many commands. Redis then
+# works on them while the loop prepares the next.
+_WORTH_A_WRITE = 16
+
+
+class Pipelines:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._topology = transport.topology
+        self._all: dict[tuple[AbstractEventLoop, Node], Pipeline] = {}
+
+    def ask(self, command: Command) -> Future[None]:
+        """Done when the command has its reply. Cancelling it leaves the connection as it is."""
+        loop = get_running_loop()
+        node = self._topology.only_node or self._topology.node_for(command.name)
+        future = command.future = loop.create_future()
+        if outage := node.outage:
+            command.reply = outage
+            future.set_result(None)
+        else:
+            (self._all.get((loop, node)) or self._add(loop, node)).submit(command)
+        return future
+
+    def close(self) -> None:
+        for pipeline in self._all.copy().values():
+            pipeline.close_soon()
+        self._all.clear()
+
+    def _add(self, loop: AbstractEventLoop, node: Node) -> Pipeline:
+        for place in self._all.copy():
+            if place[0].is_closed() and (left := self._all.pop(place, None)):
+                left.hand_on_link()
+        pipeline = self._all[loop, node] = Pipeline(self._transport, node, loop)
+        return pipeline
+
+
+def _wake(commands: Iterable[Command]) -> None:
+    for command in commands:
+        if not command.future.done():
+            command.future.set_result(None)
+
+
+class Pipeline:
+    """The commands of one loop for one node. Time that the loop spends blocked is no timeout."""
+
+    def __init__(self, transport: Transport, node: Node, loop: AbstractEventLoop) -> None:
+        self._transport = transport
+        self._node = node
+        self._loop = loop
+        self._queued: list[Command] = []
+        self._under_way: deque[Command] = deque()
+        self._unsent = b""
+        self._link: Link | None = None
+        self._request: ThreadFuture[Link] | None = None
+        self._requested_at = self._connect_seconds = 0.0
+        self._timer: TimerHandle | None = None
+        self._flush_is_due = False
+        self._can_watch_sockets = True
+
+    def submit(self, command: Command) -> None:
+        self._queued.append(command)
+        if not self._under_way or len(self._queued) == _WORTH_A_WRITE:
+            self._flush()
+        elif not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self._flush_at_end_of_turn)
+
+    def hand_on_link(self) -> None:
+        """For when the loop has closed."""
+        if self._request:
+            self._node.withdraw(self._request)
+        if self._link and not self._under_way:
+            self._node.give_back(self._link)
+
+    def close_soon(self) -> None:
+        if not self._from_thread(self._close_when_idle) and self._link:
+            self._link.close()
+
+    def _close_when_idle(self) -> None:
+        if self._under_way or self._request:
+            self._loop.call_later(self._transport.timeout, self._close_when_idle)
+        else:
+            self._drop_link()
+
+    def _flush_at_end_of_turn(self) -> None:
+        self._flush_is_due = False
+        if self._queued:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._request:
+            return
+        if self._link and not self._under_way and not self._node.is_usable(self._link):
+            self._drop_link()
+        if not self._link and self._can_watch_sockets:
+            if not (link := self._node.idle_link()):
+                self._connect()
+                return
+            self._adopt(link)
+        self._send_queued()
+
+    def _send_queued(self) -> None:
+        room = MOST_UNDER_WAY - len(self._under_way) if self._link else len(self._queued)
+        batch = [
+            command
+            for command in self._queued[:room]
+            if not (command.future.cancelled() and command.can_be_withdrawn)
+        ]
+        del self._queued[:room]
+        if not batch:
+            if room and self._queued:
+                self._send_queued()
+        elif not self._link:
+            self._on_thread(batch, lambda: self._transport.ask_many(batch))
+        else:
+            was_blocked = bool(self._unsent)
+            self._under_way += batch
+            # Connecting comes out of the first commands' time.
+            self._unsent += packed(batch, self._node.scripts, monotonic() - self._connect_seconds)
+            if not self._timer:
+                self._watch_deadline()
+            if not was_blocked:
+                self._write()
+
+    def _write(self, was_blocked: bool = False) -> None:
+        assert self._link
+        try:
+            self._unsent = self._link.send_some(self._unsent)
+        except LINK_ERRORS as error:
+            self._fail(error)
+            return
+        if self._unsent and not was_blocked:
+            self._loop.add_writer(self._link.descriptor, self._write, True)
+        elif was_blocked and not self._unsent:
+            self._loop.remove_writer(self._link.descriptor)
+
+    def _read(self) -> bool:
+        """Hand out the replies that have arrived. False if no more can be read now."""
+        link, under_way, errors = self._link, self._under_way, []
+        assert link
+        if not under_way:
+            self._drop_link()
+            return False
+        try:
+            received = link.receive()
+            while under_way and (reply := link.next_reply()) is not False:
+                command = under_way.popleft()
+                command.reply = reply
+                if type(reply) is not bytes:
+                    errors.append(command)
+                elif not command.future.done():
+                    command.future.set_result(None)
+        except LINK_ERRORS as error:
+            under_way += errors
+            self._fail(error)
+            return False
+        self._node.has_answered |= received
+        if errors:
+            transport = self._transport
+            deadline = monotonic() + transport.timeout
+            self._on_thread(errors, lambda: transport.follow_up(self._node, errors, deadline))
+        if self._queued:
+            self._flush()
+        return received and self._link is link
+
+    def _connect(self) -> None:
+        request = self._request = self._node.request_link()
+        started = self._requested_at = monotonic()
+
+        def arrived(_: object) -> None:
+            self._from_thread(self._connected, request, monotonic() - started)
+
+        request.add_done_callback(arrived)
+        if not self._timer:
+            self._watch_deadline()
+
+    def _connected(self, request: ThreadFuture[Link], seconds: float) -> None:
+        if request is not self._request:
+            return
+        self._request = None
+        if error := request.exception():
+            self._fail(error)
+            return
+        self._adopt(request.result())
+        self._connect_seconds = seconds
+        self._send_queued()
+        self._connect_seconds = 0.0
+
+    def _adopt(self, link: Link) -> None:
+        try:
+            # The reader outlives the caller, and must not keep its context variables alive.
+            Context().run(self._loop.add_reader, link.descriptor, self._read)
+        except NotImplementedError:  # The default loop on Windows.
+            self._can_watch_sockets = False
+            self._node.give_back(link)
+        else:
+            self._link = link
+            self._node.disown(link)
+
+    def _drop_link(self) -> None:
+        if link := self._link:
+            self._link, self._unsent = None, b""
+            self._loop.remove_reader(link.descriptor)
+            self._loop.remove_writer(link.descriptor)
+            link.close()
+
+    def _time_left(self) -> float | None:
+        """For the oldest thing that is waited for, if there is one."""
+        if not self._under_way and not self._request:
+            return None
+        start = self._under_way[0].sent_at if self._under_way else self._requested_at
+        return start + self._transport.timeout - monotonic()
+
+    def _watch_deadline(self) -> None:
+        if (left := self._time_left()) is not None:
+            self._timer = self._loop.call_later(left, self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        while self._under_way and self._read():
+            pass
+        self._timer = None
+        left = self._time_left()
+        if left is None or left > 0:
+            self._watch_deadline()
+        elif not self._request or self._request.cancel():
+            self._request = None
+            self._fail(no_answer())
+
+    def _fail(self, error: BaseException) -> None:
+        commands = [*self._under_way, *self._queued]
+        era = self._link.era if self._link else self._node.era
+        self._under_way.clear()
+        self._queued.clear()
+        self._drop_link()
+        self._transport.fail(self._node, era, commands, error)
+        _wake(commands)
+
+    def _on_thread(self, commands: list[Command], work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._from_thread(_wake, commands)
+
+        if not in_background("send", run):
+            run()
+
+    def _from_thread(self, callback: Callable[..., object], *arguments: object) -> bool:
+        """False if the loop has closed."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback, *arguments)
+            return True
+        return False
