@@ -11,13 +11,9 @@ INSTALL_WHEEL := -m pip install -q --force-reinstall --no-deps
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-# $(call optional,PROGRAM,COMMAND) runs the command if the program can be had. CI insists on it.
-optional = if $(PROVIDE) $(1); then $(2); elif [ -n "$$CI" ]; then exit 1; \
-	else echo "Skipping what needs $(1)."; fi
-
 .NOTPARALLEL:
 .PHONY: help demo test lint test-rust test-old-fastapi test-free-threaded test-install soak bench \
-	check-platforms check-workflow develop dist free-threaded servers clean
+	check-platforms check-workflow develop dist free-threaded free-threaded-if-possible servers clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s %s\n", $$1, $$2 }'
@@ -26,7 +22,6 @@ demo: develop ## Send a burst at a limited FastAPI app
 	$(BIN)/python examples/demo.py
 
 test: lint test-rust test-free-threaded test-old-fastapi dist servers ## Run every check and test
-	@$(call optional,pyright,true)
 	$(BIN)/python -m pytest
 
 lint: .venv/has-dev develop ## Check format, lints, types and stubs
@@ -40,9 +35,13 @@ lint: .venv/has-dev develop ## Check format, lints, types and stubs
 test-rust:
 	cargo test --quiet
 
-test-free-threaded:
-	@$(call optional,python3.14t,$(MAKE) free-threaded && \
-		.venv-3.14t/bin/python -m pytest -q tests/core/test_threads.py)
+# Outside CI, a machine that cannot get Python 3.14t goes without.
+free-threaded-if-possible:
+	@if $(PROVIDE) python3.14t || [ -n "$$CI" ]; then $(MAKE) free-threaded; fi
+
+test-free-threaded: free-threaded-if-possible
+	@if [ -d .venv-3.14t ]; then .venv-3.14t/bin/python -m pytest -q tests/core/test_threads.py; \
+		else echo "Skipping the tests on Python 3.14t."; fi
 
 test-old-fastapi: .venv/has-dev .venv/old-fastapi develop servers
 	PYTHONPATH="$(CURDIR)/.venv/old-fastapi" $(BIN)/python -m pytest -q tests/web
@@ -54,7 +53,7 @@ test-install: .venv/has-dev dist free-threaded servers ## Install each kind of p
 soak: .venv/has-dev develop ## Run the 20-minute soak
 	$(BIN)/python -m tests.soak $(ARGS)
 
-bench: .venv-bench/has-bench dist free-threaded servers ## Measure, and rewrite docs/performance.md
+bench: .venv-bench/has-bench dist free-threaded-if-possible servers ## Measure, and rewrite docs/performance.md
 	@$(PROVIDE) wrk
 	.venv-bench/bin/python $(INSTALL_WHEEL) $(WHEEL)
 	.venv-bench/bin/python -m benches $(ARGS)
@@ -72,7 +71,7 @@ clean: ## Remove environments, tools and builds
 # Builds
 
 develop: .venv/has-demo ## Build the package into .venv, with its Python files editable
-	$(MATURIN) develop --release --quiet
+	$(MATURIN) develop --release --quiet --group demo >/dev/null
 
 dist: .venv/has-demo ## Build a wheel and an sdist into dist/
 	rm -f $(WHEEL) dist/*.tar.gz
@@ -90,7 +89,7 @@ free-threaded: .venv/has-demo .venv-3.14t/has-pytest
 
 define install_group
 $(@D)/bin/python -m pip install -q 'pip>=25.1'
-$(@D)/bin/python -m pip install -q --no-compile --group $(patsubst has-%,%,$(@F))
+$(@D)/bin/python -m pip install -q --group $(patsubst has-%,%,$(@F))
 @touch $@
 endef
 
@@ -105,7 +104,7 @@ endef
 
 .venv/old-fastapi: .venv/has-dev
 	rm -rf $@
-	$(BIN)/python -m pip install -q --no-compile --no-warn-conflicts --group old-fastapi --target $@
+	$(BIN)/python -m pip install -q --no-warn-conflicts --group old-fastapi --target $@
 
 .venv/bin/pip .venv-bench/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or newer")'

@@ -12,11 +12,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import floodgate
+import limits
 import rust_py_rate_limit
 import throttled
 
 import tidegate
-from tidegate.testing import ManualClock
 
 from .harness import race
 from .loops import Keys, loop
@@ -94,6 +94,16 @@ def throttled_limiter(limit: int) -> throttled.Throttled:
     return throttled.Throttled("key", using="gcra", quota=throttled.per_hour(limit), store=store)
 
 
+def limits_entry(strategy: type[limits.strategies.RateLimiter], url: str = "memory://") -> Entry:
+    return Entry(
+        "it[0](it[1], key)",
+        lambda limit: (
+            strategy(limits.storage.storage_from_string(url)).hit,
+            limits.RateLimitItemPerHour(limit),
+        ),
+    )
+
+
 def semaphores(limit: int) -> defaultdict[object, threading.Semaphore]:
     return defaultdict(lambda: threading.Semaphore(limit))
 
@@ -113,5 +123,5 @@ def beside(kind: str, peers: Mapping[str, Entry]) -> dict[str, Entry]:
     return {name: entry.twice() if kind == "AllOf" else entry for name, entry in peers.items()}
 
 
-#: The extension's least method: it takes one integer and stores it.
-EMPTY_NATIVE_CALL = Entry("it._set(0)", lambda limit: ManualClock())
+#: A method of the extension that finds nothing to do.
+EMPTY_NATIVE_CALL = Entry("it._unbind()", LIMITERS["TokenBucket"])

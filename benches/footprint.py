@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter_ns
 from uuid import uuid4
 
@@ -77,13 +78,16 @@ def least(measure: Callable[[str, str], float], kind: str, runs: int) -> dict[st
 
 
 def start_up_nanos(programs: dict[str, str]) -> dict[str, float]:
-    runs = [
-        {
-            name: int(subprocess.check_output([sys.executable, "-c", _TIMED.format(program)]))
-            for name, program in programs.items()
-        }
-        for _ in range(9)
-    ]
+    """The best of several new interpreters, with every module's bytecode cached."""
+    with TemporaryDirectory() as cache:
+        python = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c"]
+        runs = [
+            {
+                name: int(subprocess.check_output([*python, _TIMED.format(program)]))
+                for name, program in programs.items()
+            }
+            for _ in range(9)
+        ]
     return {name: min(run[name] for run in runs) for name in programs}
 
 

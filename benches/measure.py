@@ -1,8 +1,9 @@
-"""Run one topic in this process: print its rows as they come, then save them."""
+"""Run one topic in this process: print its rows as they come, and save them."""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import asdict, dataclass
 from importlib import import_module
@@ -37,6 +38,8 @@ def measure(topic: str) -> None:
     for row in module.rows():
         print(line(cells(row)), flush=True)
         result.rows.append(row)
+    if os.getenv("BENCH_ONLY"):
+        return  # Part of a topic must not reach the page.
     saved(topic).parent.mkdir(parents=True, exist_ok=True)
     saved(topic).write_text(json.dumps(asdict(result)))
 

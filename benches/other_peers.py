@@ -19,6 +19,7 @@ from .contenders import (
     PLENTY,
     Entry,
     compare,
+    limits_entry,
     shared,
     throttled_limiter,
 )
@@ -31,16 +32,6 @@ KEYS = short_strings(10_000)
 
 def token_bucket_limiter(limit: int) -> token_bucket.Limiter:
     return token_bucket.Limiter(limit / HOUR, limit, token_bucket.MemoryStorage())
-
-
-def limits_entry(strategy: type[limits.strategies.RateLimiter]) -> Entry:
-    return Entry(
-        "it[0](it[1], key)",
-        lambda limit: (
-            strategy(limits.storage.MemoryStorage()).hit,
-            limits.RateLimitItemPerHour(limit),
-        ),
-    )
 
 
 def pyrate_row(path: str, store: pyrate.StateStore, target: float) -> Row:

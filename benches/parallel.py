@@ -1,7 +1,8 @@
 """Threads and processes.
 
-Two workers' throughput is given over one worker's. Beside a busy thread every call shares the GIL,
-and a peer that releases it for each decision waits a whole switch interval to get it back.
+Two workers' throughput is given over one worker's, and its floor is that of workers that share
+nothing. Beside a busy thread every call shares the GIL, and a peer that releases it for each
+decision can wait a whole switch interval to get it back.
 """
 
 from __future__ import annotations
@@ -10,12 +11,12 @@ import json
 import multiprocessing
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 from .contenders import PLENTY, deciders, shared
-from .harness import OURS, ROOT, Row, race
+from .harness import FLOOR, OURS, ROOT, Row, race
 from .interfaces import TRY
 from .loops import loop, short_strings
 from .scaling import speed_ups
@@ -53,10 +54,13 @@ def beside_busy_thread(kind: str) -> Row:
         return Row.timed(f"Beside a busy thread, `{kind}`", race(contenders, calls, 3), target=2)
 
 
-def scaling_rows(workers: str, figures: Mapping[str, float]) -> Iterator[Row]:
+def scaling_rows(workers: str, figures: dict[str, float]) -> Iterator[Row]:
+    floor = figures.pop(FLOOR)
     for path, figure in figures.items():
         bound = None if "hot" in path else 1.8
-        yield Row(f"{workers}, {path}", figure, unit="x", bound=bound, higher_is_better=True)
+        yield Row(
+            f"{workers}, {path}", figure, unit="x", floor=floor, bound=bound, higher_is_better=True
+        )
 
 
 def rows() -> Iterator[Row]:

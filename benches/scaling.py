@@ -13,6 +13,7 @@ from functools import partial
 
 import tidegate
 
+from .harness import FLOOR
 from .loops import loop, short_strings
 
 KEYS = 1_000
@@ -25,9 +26,10 @@ BUCKET = tidegate.TokenBucket(1, 10**9)
 LOG = tidegate.SlidingLog(10**9, 3600)
 
 
-def calls_made(limiter: tidegate.Limiter, hot: bool, start: float, worker: int) -> int:
+def calls_made(limiter: tidegate.Limiter | None, hot: bool, start: float, worker: int) -> int:
+    """With no limiter given, each worker has a private one."""
     keys = short_strings(1) * KEYS if hot else short_strings(KEYS, worker * KEYS)
-    run = loop("it.try_acquire(key)", [keys], it=limiter)
+    run = loop("it.try_acquire(key)", [keys], it=limiter or tidegate.TokenBucket(1, 10**9))
     run()
     time.sleep(max(0, start - time.time()))
     calls = 0
@@ -37,7 +39,7 @@ def calls_made(limiter: tidegate.Limiter, hot: bool, start: float, worker: int) 
     return calls
 
 
-def speed_up(pool: Executor, limiter: tidegate.Limiter, *, hot: bool) -> float:
+def speed_up(pool: Executor, limiter: tidegate.Limiter | None, *, hot: bool) -> float:
     best = {1: 0, 2: 0}
     for _ in range(ROUNDS):
         for workers in best:
@@ -50,6 +52,7 @@ def speed_up(pool: Executor, limiter: tidegate.Limiter, *, hot: bool) -> float:
 
 def speed_ups(pool: Executor) -> dict[str, float]:
     return {
+        FLOOR: speed_up(pool, None, hot=False),
         "`TokenBucket`, different keys": speed_up(pool, BUCKET, hot=False),
         "`SlidingLog`, different keys": speed_up(pool, LOG, hot=False),
         "`TokenBucket`, one hot key": speed_up(pool, BUCKET, hot=True),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from math import floor, inf
+from string import ascii_lowercase
 
 from .harness import Row
 
@@ -14,7 +17,10 @@ def figure(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x" if ratio < 1 else f"{ratio:.1f}x"
+    """Rounded down, so that a ratio just short of its target does not seem to reach it."""
+    if ratio == inf:
+        return "∞"
+    return f"{floor(ratio):,}x" if ratio >= 10 else f"{floor(ratio * 10) / 10}x"
 
 
 def cells(row: Row) -> tuple[str, ...]:
@@ -29,7 +35,7 @@ def cells(row: Row) -> tuple[str, ...]:
         targets.append("**missed**")
     return (
         row.label,
-        f"{figure(row.ours)} {row.unit}".strip(),
+        f"{row.ours:.2f}x" if row.unit == "x" else f"{figure(row.ours)} {row.unit}".strip(),
         peers[0] if peers else "",
         "" if row.ratio is None else times(row.ratio),
         ", ".join(targets),
@@ -45,6 +51,33 @@ def table(rows: Iterable[Row]) -> str:
     ]
     headings, *body = zip(*columns, strict=True)
     return "\n".join(map(line, (headings, ["---"] * len(headings), *body)))
+
+
+def grid(rows: Sequence[Row]) -> str:
+    """A line a path and a cell a column, with a legend that names each cell's best peer."""
+    columns = list(dict.fromkeys(row.column for row in rows))
+    best_peers = dict.fromkeys(row.ranked_peers[0][0] for row in rows if row.peers)
+    marks = {
+        peer: f"<sup>{mark}</sup>" for peer, mark in zip(best_peers, ascii_lowercase, strict=False)
+    }
+    floored = any(row.floor is not None for row in rows)
+    headings = [rows[0].unit, *columns, *["Floor"] * floored]
+    lines = [headings, ["---"] * len(headings)]
+    for path, group in groupby(rows, lambda row: row.path):
+        found = {row.column: row for row in group}
+        texts = [_grid_cell(found[column], marks) if column in found else "" for column in columns]
+        floors = [row.floor for row in found.values() if row.floor is not None]
+        lines.append([path, *texts, *[figure(min(floors)) if floors else ""] * floored])
+    legend = ", ".join(f"{mark} {peer}" for peer, mark in marks.items())
+    return "\n".join([*map(line, lines), "", f"Best peer: {legend}."])
+
+
+def _grid_cell(row: Row, marks: Mapping[str, str]) -> str:
+    text = figure(row.ours) + ("" if row.aside is None else f" ({figure(row.aside)})")
+    if row.ratio is None:
+        return text
+    ratio = f"**{times(row.ratio)}**" if row.missed else times(row.ratio)
+    return f"{text} {ratio}{marks[row.ranked_peers[0][0]]}"
 
 
 def line(texts: Sequence[str]) -> str:

@@ -100,5 +100,4 @@ def rows() -> Iterator[Row]:
                     peers["floodgate-rs"] = keyless
             entries = {OURS: ours, **beside(kind, peers)}
             nanos = compare(entries, traffic.limit, batches, traffic.rounds)
-            target = 5 if kind == "Concurrency" else 2
-            yield Row.timed(traffic.path, nanos, target=target, column=kind)
+            yield Row.timed(traffic.path, nanos, target=2, column=kind)

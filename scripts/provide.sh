@@ -21,19 +21,13 @@ from_debian() {
 
 from_conda_forge() {
     [[ -n $conda ]] &&
-        "$conda" create -qy -p "$tools/$program" --override-channels -c conda-forge "$@" &&
+        "$conda" create -y -p "$tools/$program" --override-channels -c conda-forge "$@" >/dev/null &&
         ln -sf "$tools/$program/bin/$program" "$tools/bin/"
-}
-
-from_npm() {
-    present npm && npm install --silent --prefix "$tools/$program" "$@" &&
-        ln -sf "$tools/$program/node_modules/.bin/$program" "$tools/bin/"
 }
 
 install_program() {
     case $program in
     redis-server | nginx | wrk) from_debian "$program" || from_conda_forge "$program" ;;
-    pyright) from_npm pyright ;;
     python3.14t) from_conda_forge python-freethreading=3.14 ;;
     python3.*) from_conda_forge "python=${program#python}" ;;
     *) from_conda_forge "$program" ;;
@@ -46,7 +40,7 @@ for program; do
     echo "Installing $program"
     if ! install_program; then
         echo "$program is missing and could not be installed. Put it on PATH, or install" \
-            "micromamba or conda (npm for pyright) and run this again." >&2
+            "micromamba or conda and run this again." >&2
         exit 1
     fi
 done

@@ -1,0 +1,45 @@
+"""Rewrite the figures in docs/performance.md from each topic's latest results."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+
+from . import chart
+from .harness import ROOT, Row
+from .measure import Result, load
+from .tables import grid, table
+
+PAGE = ROOT / "docs" / "performance.md"
+MARKER = "<!-- make bench rewrites everything below this line. -->"
+
+
+def set_up(rows: Sequence[Row]) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    installed = {name.lower() for names in packages_distributions().values() for name in names}
+    named = {peer.split()[0].lower() for row in rows for peer in row.peers}
+    peers = ", ".join(f"{name} {version(name)}" for name in sorted(named & installed))
+    return (
+        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
+        f"{platform.system()}, CPython {platform.python_version()}, beside {peers}."
+    )
+
+
+def section(result: Result) -> str:
+    layout = grid if result.rows[0].column else table
+    return "\n\n".join(filter(None, (f"## {result.title}", result.method, layout(result.rows))))
+
+
+def publish(topics: Sequence[str]) -> None:
+    results = [load(topic) for topic in topics]
+    rows = [row for result in results for row in result.rows]
+    picture = PAGE.with_suffix(".svg")
+    chart.draw([row for row in rows if row.headline], picture)
+    introduction, _ = PAGE.read_text().split(MARKER)
+    image = f"![tidegate's lead over the best peer on the main paths]({picture.name})"
+    parts = (introduction + MARKER, image, set_up(rows), *map(section, results))
+    PAGE.write_text("\n\n".join(parts) + "\n")
