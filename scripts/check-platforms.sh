@@ -10,7 +10,7 @@ toolchain="$PWD/.tools/rust-$version"
 if [[ ! -x $toolchain/bin/cargo ]]; then
     conda=$(type -P micromamba mamba conda | head -n 1) || true
     "${conda:?micromamba or conda is needed}" create -y -p "$toolchain" --override-channels \
-        -c conda-forge "rust=$version" "${targets[@]/#/rust-std-}" >/dev/null
+        -c conda-forge "rust>=$version" "${targets[@]/#/rust-std-}" >/dev/null
 fi
 
 # The stable ABI needs no interpreter of the target's.
