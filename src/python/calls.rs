@@ -13,7 +13,11 @@ use super::request::{self, Argument, Request, Shares, Verdicts, add_shares};
 use super::route::{Brief, Route};
 use crate::algorithm::{Ask, FOREVER, Verdict};
 use crate::engine::Place;
+use crate::store::Table;
 use crate::wait::queue;
+
+/// How many of a batch's lookups are started together.
+const WARMED_AT_ONCE: usize = 32;
 
 type Limiter<'a, 'py> = &'a Bound<'py, Core>;
 
@@ -177,8 +181,16 @@ pub fn try_many(limiter: Limiter, keys: &Bound<'_, PyAny>, cost: Argument) -> Py
             spend: true,
             longest_turn: FOREVER,
         };
-        let decide = |hash: &u64| Brief::of(&place.decide::<false>(*hash, ask));
-        py.detach(|| hashes.iter().map(decide).collect())
+        py.detach(|| {
+            let mut outcomes = Vec::with_capacity(hashes.len());
+            for hashes in hashes.chunks(WARMED_AT_ONCE) {
+                Table::warm(hashes.iter().map(|hash| (&*place.table, *hash)));
+                for hash in hashes {
+                    outcomes.push(Brief::of(&place.decide::<false>(*hash, ask)));
+                }
+            }
+            outcomes
+        })
     } else if let Some(runner) = &route.runner {
         let calls = (batch(limiter, keys, cost)?,);
         let answers = runner
@@ -199,12 +211,18 @@ pub fn try_many(limiter: Limiter, keys: &Bound<'_, PyAny>, cost: Argument) -> Py
         each_key(limiter, keys, cost, |key| {
             add_shares(&mut shares, route, members, key, cost)
         })?;
-        let decide = |shares| {
-            request::decide::<false>(shares, true, FOREVER, &mut verdicts);
-            Brief::of_all(&verdicts)
-        };
-        let calls = shares.chunks(members.len());
-        py.detach(|| calls.map(decide).collect())
+        let width = members.len();
+        py.detach(|| {
+            let mut outcomes = Vec::with_capacity(shares.len() / width);
+            for calls in shares.chunks(WARMED_AT_ONCE * width) {
+                Table::warm(calls.iter().map(|share| (&*share.place.table, share.hash)));
+                for call in calls.chunks(width) {
+                    request::decide::<false>(call, true, FOREVER, &mut verdicts);
+                    outcomes.push(Brief::of_all(&verdicts));
+                }
+            }
+            outcomes
+        })
     };
     route.count_many(&outcomes);
     Ok(outcomes.iter().map(|outcome| outcome.allowed).collect())

@@ -90,6 +90,10 @@ impl<T: Plain, const N: usize> Array<T, N> {
                     }
                 }
             }
+            // A damaged count must not be able to fill the filesystem.
+            Memory::Shared(_, listing) if listing.arrays[N].reserved.get() < u64::from(from) => {
+                return None;
+            }
             Memory::Shared(segment, listing) => {
                 while listing.arrays[N].reserved.get() < u64::from(to) {
                     Self::reserve_more(segment, &listing.arrays[N])?;

@@ -21,7 +21,31 @@ fn chain_of(hash: u64, chains: u32) -> u32 {
     std::hint::select_unpredictable(chain < chains, chain, chain & mask >> 1)
 }
 
+/// Starts loading something that will be needed soon.
+#[inline(always)]
+fn prefetch<T>(place: Option<&T>) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(place) = place {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: only a hint, and part of every x86-64 processor.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = place;
+}
+
 impl Table {
+    /// Overlaps the cache misses of lookups that are about to be made.
+    #[inline(always)]
+    pub fn warm<'a>(lookups: impl Iterator<Item = (&'a Self, u64)> + Clone) {
+        for (table, hash) in lookups.clone() {
+            prefetch(table.head(hash));
+        }
+        for (table, hash) in lookups {
+            prefetch(table.head(hash).and_then(|head| table.record(head.get())));
+        }
+    }
+
     #[inline(always)]
     pub(super) fn record(&self, link: u32) -> Option<&Record> {
         self.records.get(&self.memory, link.checked_sub(1)?)
@@ -113,6 +137,18 @@ impl Table {
     /// Where the records of chain `new` begin in the chain that it splits from.
     fn split_point(&self, new: u32) -> Option<&Word32> {
         let old = new ^ 1 << new.checked_ilog2()?;
+        // Chains split in order, so a later split's records can be on their way.
+        for (ahead, depth) in [(16, 0), (8, 1)] {
+            let head = (old + ahead < new)
+                .then(|| self.heads.get(&self.memory, old + ahead))
+                .flatten();
+            let first = head.and_then(|head| self.record(head.get()));
+            prefetch(if depth == 0 {
+                first
+            } else {
+                first.and_then(|first| self.record(first.next.get()))
+            });
+        }
         Some(self.seek(self.heads.get(&self.memory, old)?, new.into()))
     }
 

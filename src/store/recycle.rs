@@ -14,6 +14,9 @@ const MOST_RUNS: u32 = 64;
 /// While there is room, a record is left this long after it recovers. Keys that recover between
 /// their calls would otherwise keep taking each other's records.
 const IDLE_NANOS: u64 = 5_000_000;
+/// An empty record, such as one whose permits are all back, has no time to tell its age by. Up to
+/// this many are left alone, which also keeps any one record's tenancy number from wrapping fast.
+const FEW: u32 = 512;
 /// The first records get a cache line each, so that busy keys on different cores do not collide.
 const SPREAD: u32 = 32 * 1024;
 
@@ -97,10 +100,12 @@ impl Table {
             hand = if hand < made - 1 { hand + 1 } else { 0 };
             let (link, record) = (link_of(hand), self.record(link_of(hand))?);
             let state = record.state();
-            let recovered = matches!(
-                self.standing(record, state, idle_since, rank),
-                Standing::Recovered
-            );
+            let resting = made < FEW && state.form() == Form::Inline && state.entry().time == 0;
+            let recovered = !resting
+                && matches!(
+                    self.standing(record, state, idle_since, rank),
+                    Standing::Recovered
+                );
             (recovered && self.vacate(link, record, state)).then_some((link, record))
         });
         header.hand.set(hand);

@@ -363,7 +363,7 @@ impl Segment {
     }
 
     pub(super) fn list<T: Node>(&self, mut offset: u64) -> impl Iterator<Item = io::Result<&T>> {
-        const LONGEST_LIST: usize = 1 << 20;
+        const LONGEST_LIST: usize = 1 << 16;
         (0..=LONGEST_LIST).map_while(move |steps| {
             let node = match std::mem::take(&mut offset) {
                 0 => return None,

@@ -10,7 +10,7 @@ use super::{MODE, Mode, Rig, WINDOW, counter};
 use crate::algorithm::{Permits, Policy, Sliding, Verdict};
 use crate::engine::{Release, Share, decide_all};
 
-const SCHEDULES: usize = 2500;
+const SCHEDULES: usize = 10_000;
 
 fn check(scenario: fn()) {
     MODE.set(Mode::Model);
@@ -104,10 +104,10 @@ fn a_log_stays_exact_while_it_spills_grows_and_is_paused() {
 #[test]
 fn a_held_permit_is_never_lost_to_reuse() {
     check(|| {
-        let rig = Rig::new(Policy::Permits(Permits { limit: 1 }), 100);
+        let rig = Rig::new(Policy::Permits(Permits { limit: 1 }), 1);
         let threads = [1, 1, 2].map(|key| {
             start(&rig, move |rig| {
-                !rig.take(key) || rig.place.release(key, 1, 1) == Ok(Release::Done)
+                !rig.ask(key, true).allowed() || rig.place.release(key, 1, 1) == Ok(Release::Done)
             })
         });
         assert_eq!((granted(threads), rig.live_keys()), (3, 0));

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use super::{Rig, WINDOW, counter};
 use crate::algorithm::{Bucket, Permits, Policy, Sliding};
@@ -90,6 +90,7 @@ fn damage_never_panics_or_hangs() {
         if let Ok(table) = open(&file) {
             exercise(&Rig::on(table, *policy));
             opened += 1;
+            assert!(file.metadata().unwrap().blocks() * 512 < 1 << 20);
         }
     }
     assert!(opened > 1000);
