@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+import time
+from contextlib import suppress
 from typing import NamedTuple
 
+#: A file from `memfd_create` shows as this and its name, deleted.
+MEMORY_FILES = "/memfd:"
 _FORKED_WITHOUT_EXEC = 0x40
 
 
@@ -40,8 +44,6 @@ def boot() -> int:
     """A number for this boot: the kernel's, or else the time in seconds at which it happened."""
     if identifier := _read("/proc/sys/kernel/random/boot_id"):
         return int(identifier.replace(b"-", b""), 16)
-    import time
-
     if sys.platform == "win32":
         uptime = time.perf_counter()
     else:
@@ -75,20 +77,23 @@ class Process(NamedTuple):
             return False
 
 
-def descriptors_of(names: tuple[str, ...], *, started_since: int) -> list[str]:
-    """Paths to the files of these names that other processes have open, deleted or not."""
+def descriptors_of_deleted(paths: list[str], *, started_since: int) -> list[str]:
+    """Links to the files, once at these real paths, that other processes still have open."""
+    targets = {f"{path} (deleted)" for path in paths}
     found = []
     for pid in _list("/proc"):
         other = status(int(pid)) if pid.isdigit() and int(pid) != os.getpid() else None
         if other is None or other.started < started_since:
             continue
         for descriptor in _list(f"/proc/{pid}/fd"):
-            try:
+            with suppress(OSError):
                 target = os.readlink(link := f"/proc/{pid}/fd/{descriptor}")
-            except OSError:
-                continue
-            if os.path.basename(target).removesuffix(" (deleted)") in names:
-                found.append(link)
+                # In another container the same path is on another filesystem.
+                if target in targets and (
+                    target.startswith(MEMORY_FILES)
+                    or os.stat(link).st_dev == os.stat(os.path.dirname(target)).st_dev
+                ):
+                    found.append(link)
     return found
 
 

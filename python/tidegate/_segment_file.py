@@ -187,5 +187,7 @@ def _is_own(file: os.stat_result) -> bool:
 
 
 def _user() -> int:
-    # On Windows every file's `st_uid` is 0, and the temporary directory is the user's own.
-    return 0 if sys.platform == "win32" else os.geteuid()
+    if sys.platform == "win32":
+        return 0  # As is every file's `st_uid`. The temporary directory is the user's own.
+    else:
+        return os.geteuid()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import _segment_file as files
 from . import _server
 from ._native import SEGMENT_FORMAT, Segment
-from ._processes import Process, descriptors_of
+from ._processes import MEMORY_FILES, Process, descriptors_of_deleted
 from ._segment_cleanup import is_over, sweep, watch
 
 if TYPE_CHECKING:
@@ -94,11 +94,13 @@ def _connect(name: str | None, alone: bool) -> _Attachment:
 
 
 def _find(file_name: str, name: str | None) -> _Attachment | None:
-    if found := next(filter(None, map(_join, _paths(file_name))), None):
+    paths = _paths(file_name)
+    if found := next(filter(None, map(_join, paths)), None):
         return found
     # The file may have been deleted while in use, as systemd does at logout, or never had a path.
     since = _server.started() if name is None else 0
-    borrowed = descriptors_of((file_name, f"memfd:{file_name}"), started_since=since)
+    former = [*map(os.path.realpath, paths), MEMORY_FILES + file_name]
+    borrowed = descriptors_of_deleted(former, started_since=since)
     return next(filter(None, map(_join, borrowed)), None)
 
 
@@ -111,8 +113,10 @@ def _join(path: str) -> _Attachment | None:
         return held
     try:
         descriptor = files.open_own(path)
-    except (FileNotFoundError, ProcessLookupError):
-        return None
+    except OSError:
+        if files.own_inode(path) == inode:
+            raise
+        return None  # It has just gone, or the process that it was borrowed from has.
     try:
         segment = _map(path, descriptor)
         # Nobody removes a file that has a member, but one may have just before this one joined.
