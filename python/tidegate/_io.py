@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import sys
+import time
+from functools import cache
 from itertools import count
-from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._native import Op, run_local, wake_waiters
@@ -15,6 +16,7 @@ from ._native import Op, run_local, wake_waiters
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
     from collections.abc import Callable, Coroutine, Sequence
+    from types import ModuleType
 
     from ._native import Decision, Signal
     from ._stores import Runner
@@ -39,6 +41,9 @@ def finish(body: Coroutine[Any, Any, T]) -> T:
 
 
 class Io:
+    #: How late a timed sleep tends to end, in nanoseconds.
+    lateness: int
+
     async def run(
         self, runner: Runner | None, op: Op, parts: Sequence[Part], nanos: int = 0
     ) -> list[Decision]:
@@ -56,7 +61,7 @@ class Io:
         raise NotImplementedError
 
     async def sleep(self, signal: Signal, seconds: float) -> None:
-        """Wait for the signal or the time. May return early."""
+        """Wait for the signal or the time, or with 0 just let others run. May return early."""
         raise NotImplementedError
 
     def lane(self) -> int:
@@ -65,6 +70,8 @@ class Io:
 
 
 class _Blocking(Io):
+    lateness = 300_000
+
     async def ask(
         self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int
     ) -> list[Decision]:
@@ -75,15 +82,17 @@ class _Blocking(Io):
 
         seconds = min(seconds, _LONGEST_SLEEP_SECONDS)
         gevent = sys.modules.get("gevent.monkey")
-        if gevent and gevent.is_module_patched("threading"):
+        if not seconds:
+            time.sleep(0)
+        elif gevent and gevent.is_module_patched("threading"):
             # A native wait would stop every greenlet of this thread.
             event = threading.Event()
             signal.call_when_set(event.set)
             event.wait(seconds)
         elif threading.current_thread() is threading.main_thread():
-            end = monotonic() + seconds
+            end = time.monotonic() + seconds
             while seconds > 0 and not signal.wait(min(seconds, _CTRL_C_CHECK_SECONDS)):
-                seconds = end - monotonic()
+                seconds = end - time.monotonic()
         else:
             signal.wait(seconds)
 
@@ -95,13 +104,18 @@ class _Blocking(Io):
 
 
 class _Awaiting(Io):
+    lateness = 1_400_000  # Event loops round timers up to a millisecond.
+
     async def ask(
         self, runner: Runner, op: Op, parts: Sequence[Part], nanos: int
     ) -> list[Decision]:
         return await runner._run_async(op, parts, nanos)
 
     async def sleep(self, signal: Signal, seconds: float) -> None:
-        loop = _running_loop()
+        if not seconds:
+            await _asyncio().sleep(0)
+            return
+        loop = _asyncio().get_running_loop()
         woken = signal.wait_async(_ClosableLoop(loop))
         if seconds == float("inf"):
             await woken
@@ -113,13 +127,14 @@ class _Awaiting(Io):
             timer.cancel()
 
     def lane(self) -> int:
-        return id(_running_loop())
+        return id(_asyncio().get_running_loop())
 
 
-def _running_loop() -> AbstractEventLoop:
+@cache
+def _asyncio() -> ModuleType:
     import asyncio
 
-    return asyncio.get_running_loop()
+    return asyncio
 
 
 class _ClosableLoop:

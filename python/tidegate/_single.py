@@ -79,5 +79,6 @@ class Single(Limiter):
                 f"cannot pickle {self!r}: a copy would be a second budget. "
                 "Declare it at module level, or give it a name and a store that processes share"
             )
-        scope = self._scope._replace(store=None if store is SERVER_STORE else store)
+        # Another process may not have called `configure` as this one has.
+        scope = self._scope if store is SERVER_STORE else self._scope._replace(store=store)
         return type(self)._build, (self._arguments, scope)

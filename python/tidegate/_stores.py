@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from ._errors import StoreUnavailable
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ._clock import ManualClock
-    from ._native import Decision, Op, Policy
+    from ._native import Decision, Op, Policy, Segment
     from ._types import Part
 
 DEFAULT_MAX_KEYS = 4_000_000
@@ -35,14 +36,10 @@ class LocalStore(Store):
         if not 1 <= max_keys <= MOST_KEYS or max_keys % 1:
             raise ValueError(f"max_keys must be a whole number from 1 to {MOST_KEYS:,}")
         self._max_keys = int(max_keys)
-        self._tables: dict[str, tuple[Table, bool]] = {}
 
     def _table(self, identity: str) -> tuple[Table, bool]:
         """The table of that identity, and whether it falls short of this store's reach."""
-        return self._tables.get(identity) or self._tables.setdefault(identity, self._open(identity))
-
-    def _open(self, identity: str) -> tuple[Table, bool]:
-        return Table(identity, self._max_keys), False
+        raise NotImplementedError
 
 
 class MemoryStore(LocalStore):
@@ -51,6 +48,10 @@ class MemoryStore(LocalStore):
     def __init__(self, *, max_keys: int = DEFAULT_MAX_KEYS) -> None:
         super().__init__(max_keys)
         self._namespace = f"memory:{id(self)}"
+        self._tables: dict[str, Table] = {}
+
+    def _table(self, identity: str) -> tuple[Table, bool]:
+        return self._tables.setdefault(identity, Table(identity, self._max_keys)), False
 
     def __repr__(self) -> str:
         return f"MemoryStore(max_keys={self._max_keys})"
@@ -66,25 +67,42 @@ class HostStore(LocalStore):
         super().__init__(max_keys)
         self._name = name
         self._namespace = f"host:{name!r}"
+        # A process that closes its descriptors, as a daemon does, attaches to a new segment.
+        self._tables: dict[tuple[Segment, str], Table] = {}
+        self._unshared: dict[str, Table] = {}
 
-    def _open(self, identity: str) -> tuple[Table, bool]:
+    def _table(self, identity: str) -> tuple[Table, bool]:
+        if identity not in self._unshared:
+            try:
+                return self._shared_table(identity), False
+            except OSError as error:
+                if self._name is not None:
+                    raise StoreUnavailable(f"cannot use {self!r}: {error}") from error
+                logger().error(
+                    "cannot share the limit %r between workers (%s): each process now counts "
+                    "alone and marks its decisions degraded. Free some space in /dev/shm or use "
+                    "Redis.",
+                    identity,
+                    error,
+                )
+        return self._unshared.setdefault(identity, Table(identity, self._max_keys)), True
+
+    def _shared_table(self, identity: str) -> Table:
         from hashlib import sha256
 
         from ._segments import attach
 
-        digest = sha256(identity.encode(errors="surrogatepass")).digest()
-        try:
-            return attach(self._name).table(digest, identity, self._max_keys), False
-        except OSError as error:
-            if self._name is not None:
-                raise StoreUnavailable(f"cannot use {self!r}: {error}") from error
-            logger().error(
-                "cannot share the limit %r between workers (%s): each process now counts alone "
-                "and marks its decisions degraded. Free some space in /dev/shm or use Redis.",
-                identity,
-                error,
-            )
-            return Table(identity, self._max_keys), True
+        segment = attach(self._name)
+        if (segment, identity) not in self._tables:
+            digest = sha256(identity.encode(errors="surrogatepass")).digest()
+            table = segment.table(digest, identity, self._max_keys)
+            self._tables.setdefault((segment, identity), table)
+        return self._tables[segment, identity]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._name is None:
+            return "SERVER_STORE"
+        return partial(SharedStore, max_keys=self._max_keys), (self._name,)
 
 
 class SharedStore(HostStore):
@@ -95,11 +113,6 @@ class SharedStore(HostStore):
 
     def __repr__(self) -> str:
         return f"SharedStore({self._name!r})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from functools import partial
-
-        return partial(SharedStore, max_keys=self._max_keys), (self._name,)
 
 
 SERVER_STORE = HostStore(None, DEFAULT_MAX_KEYS)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # Other processes cannot wake a waiter, so the head looks again this often.
 _PERMIT_POLL_SECONDS = 0.02
 _REFUND_POLL_SECONDS = 1.0
+# Below this, in nanoseconds, being punctual would keep a core busy.
+_SHORTEST_PUNCTUAL_RECOVERY = 10_000_000
 
 
 class Waiter:
@@ -80,7 +82,8 @@ class Waiter:
             wait = self._known_wait(decisions)
             poll = _PERMIT_POLL_SECONDS if self._route.shared and not wait else _REFUND_POLL_SECONDS
             ticket.rest(min(poll, wait / 1e9) if wait and not self._clock else poll)
-            await self._sleep(self._decided_at + wait if wait else FOREVER, poll)
+            until = self._decided_at + wait if wait else FOREVER
+            await self._sleep(until, poll, punctual=self._lateness_costs(decisions))
 
     async def _keep_turn(self, decisions: list[Decision]) -> bool:
         """Sleep until a leaky bucket's turn. False, with the spend undone, if a pause began."""
@@ -88,10 +91,12 @@ class Waiter:
         if not delay:
             return True
         turn = self._decided_at + delay
+        # A queue that runs empty before a timer fires would lose that time for good.
+        punctual = any(d.delay and d.reset_after * 1e9 < self._io.lateness for d in decisions)
         try:
             while self._now() < turn:
                 self._signal.clear()
-                await self._sleep(turn, inf, heed_timeout=False)
+                await self._sleep(turn, inf, punctual=punctual, heed_timeout=False)
             if all(decision._outcome != PAUSED for decision in await self._ask(Op.PEEK)):
                 return True
         except BaseException as error:
@@ -117,6 +122,19 @@ class Waiter:
         if not left or wait > left or any(d._outcome == FINAL for d in decisions):
             raise RateLimitExceeded(self._route.conclude(decisions, self._waited))
         return wait
+
+    def _lateness_costs(self, decisions: list[Decision]) -> bool:
+        """Whether a late timer would lose a noticeable share of the rate."""
+        for (place, *_), decision in zip(self._parts, decisions, strict=True):
+            policy = place.policy
+            recovery = policy.least_wait(policy.limit + 1)
+            if decision or not _SHORTEST_PUNCTUAL_RECOVERY <= recovery < 200 * self._io.lateness:
+                continue
+            # A bucket goes on filling until it is full.
+            spare = (decision.reset_after - decision.retry_after) * 1e9
+            if policy.kind != "token_bucket" or spare < self._io.lateness:
+                return True
+        return False
 
     async def _refuse_if_hopeless(self, units_ahead: int) -> None:
         if not self._bounded and all(cost <= p.policy.limit for p, _, cost, _ in self._parts):
@@ -163,15 +181,23 @@ class Waiter:
         self._decided_at = asked_at if self._clock else self._now()
         return decisions
 
-    async def _sleep(self, until: int, poll: float, *, heed_timeout: bool = True) -> None:
-        """Sleep until a time on the clock, the timeout, a signal or `poll` real seconds."""
+    async def _sleep(
+        self, until: int, poll: float, *, punctual: bool = False, heed_timeout: bool = True
+    ) -> None:
+        """Sleep until a time on the clock, the timeout, a signal or `poll` real seconds.
+
+        If `punctual`, the last stretch is spent yielding and not on a timer.
+        """
         self._waited = True
         if heed_timeout and self._bounded:
             until = min(until, self._deadline)
             poll = min(poll, (self._real_deadline - monotonic_ns()) / 1e9)
         if self._clock is None:
-            seconds = (until - monotonic_ns()) / 1e9 if until < FOREVER else inf
+            stretch = self._io.lateness if punctual else 0
+            seconds = (until - stretch - monotonic_ns()) / 1e9 if until < FOREVER else inf
             await self._io.sleep(self._signal, max(0.0, min(poll, seconds)))
+            while 0 < until - monotonic_ns() <= stretch:
+                await self._io.sleep(self._signal, 0)
             return
         if until < FOREVER:
             self._clock._set_alarm(self._signal, until)
