@@ -1,6 +1,6 @@
 """Every call on every limiter.
 
-Passing calls on the default store, which workers share; a private limiter's time is in brackets.
+Calls on the default store, which workers share; a private limiter's time is in brackets.
 Keyed calls go round 10,000 keys with a limit of 100 an hour. `AllOf` is a bucket and a fixed
 window, beside two of the peer's limits. `Concurrency` gives its permit back in every row from
 `with` down.
@@ -11,7 +11,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 import aiolimiter
 import ratelimit
@@ -34,13 +34,18 @@ from .contenders import (
     wanted_limiters,
 )
 from .harness import ASIDE, FLOOR, OURS, Row
-from .interfaces import Interface, work
-from .loops import short_strings
+from .interfaces import Interface, async_work, work
+from .loops import is_async, short_strings
 
 KEYS = short_strings(10_000) * PASSES
 
 TARGETS = {interfaces.AWAIT: 5, interfaces.DECORATED: 3}
-CONCURRENCY_TARGETS = {interfaces.ASYNC_WITH: 1, interfaces.AWAIT: 1, interfaces.WITH: 5}
+CONCURRENCY_TARGETS = {
+    interfaces.ASYNC_WITH: 1,
+    interfaces.AWAIT: 1,
+    interfaces.ASYNC_DECORATED: 1,
+    interfaces.WITH: 5,
+}
 HEADLINES = {
     ("TokenBucket", interfaces.TRY),
     ("SlidingLog", interfaces.TRY),
@@ -68,10 +73,14 @@ def rate_peers(kind: str, interface: Interface) -> dict[str, Entry]:
             return {"aiolimiter": Entry("async with it: pass", async_limiter)}
         case interfaces.AWAIT:
             return {"aiolimiter": Entry("await it.acquire()", async_limiter)}
-        case interfaces.DECORATED:
+        case interfaces.ASYNC_DECORATED:
+            guarded = Entry("await it(key)", lambda limit: guarded_async_work(async_limiter(limit)))
+            return {"aiolimiter": guarded}
+        case interfaces.DECORATED | interfaces.REFUSED:
+            call = interface.statement
             return {
-                "ratelimit": Entry("it(key)", lambda limit: ratelimit.limits(limit, HOUR)(work)),
-                "rust-py-rate-limit": Entry("it(key)", lambda limit: make(limit).limit("")(work)),
+                "ratelimit": Entry(call, lambda limit: ratelimit.limits(limit, HOUR)(work)),
+                "rust-py-rate-limit": Entry(call, lambda limit: make(limit).limit("")(work)),
             }
         case _:
             keyed = Entry("it(key)", lambda limit: make(limit).limit(lambda key: key)(work))
@@ -79,20 +88,21 @@ def rate_peers(kind: str, interface: Interface) -> dict[str, Entry]:
 
 
 def semaphore_peers(interface: Interface) -> dict[str, Entry]:
-    if interface in (interfaces.ASYNC_WITH, interfaces.AWAIT):
-        called = "await it.acquire()\nit.release()"
-        statement = called if interface is interfaces.AWAIT else interface.statement
-        return {"asyncio.Semaphore": Entry(statement, asyncio.Semaphore)}
-    entries = {
+    entry = {
         interfaces.BATCH: Entry("[it[key].acquire(False) for key in keys]", semaphores),
         interfaces.WITH: Entry("with it: pass", threading.Semaphore),
         interfaces.HOLD: Entry("with it[key]: pass", semaphores),
+        interfaces.ASYNC_WITH: Entry("async with it: pass", asyncio.Semaphore),
+        interfaces.AWAIT: Entry("await it.acquire()\nit.release()", asyncio.Semaphore),
         interfaces.DECORATED: Entry("it(None)", guarded_work),
         interfaces.KEYED: Entry("it(key)", guarded_work),
-    }
-    if interface in entries:
-        return {"threading.Semaphore": entries[interface]}
-    return deciders("Concurrency")
+        interfaces.ASYNC_DECORATED: Entry(
+            "await it(key)", lambda limit: guarded_async_work(asyncio.Semaphore(limit))
+        ),
+    }.get(interface)
+    if entry is None:
+        return deciders("Concurrency")
+    return {"asyncio.Semaphore" if is_async(entry.statement) else "threading.Semaphore": entry}
 
 
 def async_limiter(limit: int) -> aiolimiter.AsyncLimiter:
@@ -109,8 +119,12 @@ def guarded_work(limit: int) -> Callable[[object], None]:
     return guarded
 
 
-async def nothing() -> None:
-    pass
+def guarded_async_work(guard: AbstractAsyncContextManager[object]) -> Callable[[object], object]:
+    async def guarded(key: object) -> None:
+        async with guard:
+            return await async_work(key)
+
+    return guarded
 
 
 FLOORS = {
@@ -118,15 +132,18 @@ FLOORS = {
     interfaces.HIT: EMPTY_NATIVE_CALL,
     interfaces.WITH: Entry("with it: pass", lambda _: nullcontext()),
     interfaces.ASYNC_WITH: Entry("async with it: pass", lambda _: nullcontext()),
-    interfaces.AWAIT: Entry("await it()", lambda _: nothing),
+    interfaces.AWAIT: Entry("await it(key)", lambda _: async_work),
     interfaces.DECORATED: Entry("it(key)", lambda _: work),
     interfaces.KEYED: Entry("it(key)", lambda _: work),
+    interfaces.ASYNC_DECORATED: Entry("await it(key)", lambda _: async_work),
 }
 
 
 def rows() -> Iterator[Row]:
-    for interface in interfaces.INTERFACES:
+    for interface in (*interfaces.PASSING, interfaces.REFUSED):
         for kind in wanted_limiters(interface.path):
+            if (kind, interface) == ("Concurrency", interfaces.REFUSED):
+                continue  # A semaphore's `with` cannot refuse.
             entries = {OURS: interface.entry(kind, shared()), ASIDE: interface.entry(kind, {})}
             if kind == "Concurrency":
                 entries |= semaphore_peers(interface)

@@ -14,6 +14,10 @@ def work(key: object) -> None:
     """The function that decorators wrap."""
 
 
+async def async_work(key: object) -> None:
+    """The coroutine function that decorators wrap."""
+
+
 class Interface(NamedTuple):
     path: str
     statement: str
@@ -62,5 +66,16 @@ KEYED = Interface(
     takes_turns=True,
     wrap=lambda limiter: tidegate.rate_limit(limiter, key="key")(work),
 )
+ASYNC_DECORATED = DECORATED._replace(
+    path="Decorated coroutine",
+    statement="await it(key)",
+    wrap=lambda limiter: tidegate.rate_limit(limiter)(async_work),
+)
+REFUSED = DECORATED._replace(
+    path="Decorated call, refused",
+    statement="try: it(key)\nexcept Exception: pass",
+    limit=1,
+    takes_turns=False,
+)
 
-INTERFACES = (TRY, HIT, BATCH, WITH, HOLD, ASYNC_WITH, AWAIT, DECORATED, KEYED)
+PASSING = (TRY, HIT, BATCH, WITH, HOLD, ASYNC_WITH, AWAIT, DECORATED, KEYED, ASYNC_DECORATED)

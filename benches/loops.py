@@ -22,13 +22,17 @@ def loop(statement: str, batches: Sequence[Keys], **names: object) -> Callable[[
     """
     body = statement if "keys" in statement else f"for key in keys:\n{indent(statement, '    ')}"
     source = _LOOP.format(
-        kind="async def" if "await " in body or "async " in body else "def",
+        kind="async def" if is_async(statement) else "def",
         names=", ".join(f"{name}={name}" for name in names),
         body=indent(body, "    "),
     )
     scope = {"batches": cycle(batches), **names}
     exec(source, scope)
     return scope["run"]
+
+
+def is_async(statement: str) -> bool:
+    return statement.startswith(("await ", "async "))
 
 
 def short_strings(count: int, start: int = 0) -> list[str]:

@@ -18,7 +18,7 @@ from tests.support.redis import redis_server
 from . import interfaces
 from .contenders import PLENTY, Entry, beside, compare, limits_entry, shared, wanted_limiters
 from .harness import OURS, Row
-from .loops import short_strings
+from .loops import is_async, short_strings
 
 KEYS = short_strings(100)
 ROUNDS = 15
@@ -61,8 +61,8 @@ def peers(kind: str, url: str, *, awaited: bool) -> dict[str, Entry]:
 def rows() -> Iterator[Row]:
     with redis_server() as server, server.client() as client:
         store = tidegate.RedisStore(server.url, on_error="raise", timeout=5)
-        for interface in interfaces.INTERFACES:
-            awaited = interface in (interfaces.ASYNC_WITH, interfaces.AWAIT)
+        for interface in interfaces.PASSING:
+            awaited = is_async(interface.statement)
             for kind in wanted_limiters(interface.path):
                 client.flushall()
                 entries = {

@@ -108,6 +108,6 @@ def test_strict_pyright_sees_true_signatures(installed):
 
 
 def test_the_free_threaded_wheel_leaves_the_gil_off(tmp_path):
-    environment = Environment(tmp_path, "python3.14t", built(FREE_THREADED_WHEEL))
+    environment = Environment(tmp_path, ROOT / ".venv-3.14t/bin/python", built(FREE_THREADED_WHEEL))
     environment.check_first_example()
     assert environment.evaluate("import sys, tidegate; print(sys._is_gil_enabled())") == "False"
