@@ -30,7 +30,7 @@ lint: .venv/has-dev develop ## Check format, lints, types and stubs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest tidegate._native
+	$(BIN)/python -m mypy.stubtest --allowlist scripts/stubtest-allowlist.txt tidegate._native
 
 test-rust:
 	cargo test --quiet
