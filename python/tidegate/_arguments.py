@@ -49,3 +49,11 @@ def checked_wait(wait: bool | Duration) -> bool | Duration:
     if not isinstance(wait, bool):
         to_nanos("wait", wait)
     return wait
+
+
+def check_plain_function(name: str, value: object) -> None:
+    """Refuse a callable whose result would have to be awaited or iterated."""
+    from ._wrappers import Kind, kind_of
+
+    if callable(value) and kind_of(value) is not Kind.FUNCTION:
+        raise TypeError(f"{name} must be a plain function, not an async one or a generator")

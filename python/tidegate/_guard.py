@@ -7,6 +7,7 @@ from functools import cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from ._arguments import check_plain_function
 from ._io import AWAITING, BLOCKING, finish
 from ._scope import caller, name_for_function, next_name
 from ._wrappers import ANY_PARAMETERS, Kind, Shape, kind_of, parameters_of, write_wrapper
@@ -35,9 +36,8 @@ class Guard:
             raise TypeError(
                 f"key must be a parameter's name or a callable, not {type(key).__name__}"
             )
-        for name, value in (("key", key), ("cost", cost)):
-            if callable(value) and kind_of(value) is not Kind.FUNCTION:
-                raise TypeError(f"{name} must be a plain function, not an async one or a generator")
+        check_plain_function("key", key)
+        check_plain_function("cost", cost)
         if not callable(cost):
             limiter._hold(None, cost, wait)  # Checks the cost, and spends nothing.
         self._limiter = limiter
@@ -102,12 +102,13 @@ class Guard:
         }
 
     def _share(self, function: object) -> None:
-        limiter, frame = self._limiter, caller()
-        if limiter._unbind():
-            return  # It is in use: moving it would forget what it has spent and who holds permits.
-        limiter._share(lambda policy: name_for_function(frame, function, policy))
-        if any(member._scope.store for _, member in limiter._members):
-            limiter._share(lambda policy: next_name(frame, policy))
+        frame = caller()
+        for _, member in self._limiter._members:
+            # Moving one that is in use would forget what it has spent and who holds its permits.
+            if not member._in_use:
+                member._share(lambda policy: name_for_function(frame, function, policy))
+                if member._scope.store:
+                    member._share(lambda policy: next_name(frame, policy))
 
     # A wrapper calls these when a call cannot pass on the spot. Nothing is spent or counted yet.
 

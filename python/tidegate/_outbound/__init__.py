@@ -1,0 +1,1 @@
+"""What the HTTP client modules share."""

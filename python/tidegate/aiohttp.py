@@ -1,0 +1,55 @@
+"""Pace the requests of an `aiohttp.ClientSession`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Unpack
+
+from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+
+from ._io import AWAITING
+from ._outbound.pacer import Options, Pacer, host_key, leave_without_blocking
+
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from ._limiter import Limiter
+    from ._native import Grant
+
+__all__ = ["Middleware", "rate_limit_middleware"]
+
+
+def rate_limit_middleware(
+    limit: Limiter | str | None = None, **options: Unpack[Options[ClientRequest]]
+) -> Middleware:
+    """For `ClientSession(middlewares=...)`. Waits for a budget per host, and obeys the server."""
+    return Middleware(limit, **options)
+
+
+class Middleware(Pacer[ClientRequest, ClientResponse]):
+    """What `rate_limit_middleware` returns. It has a `limiter`."""
+
+    io = AWAITING
+
+    async def __call__(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
+        return await self.exchange(request, handler)
+
+    @staticmethod
+    def host_of(request: ClientRequest) -> str:
+        url = request.url
+        return host_key((url.raw_host or "").lower(), url.explicit_port)
+
+    def head_of(self, response: ClientResponse) -> tuple[int, Collection[tuple[bytes, bytes]]]:
+        return response.status, response.raw_headers
+
+    def can_resend(self, request: ClientRequest) -> bool:
+        return isinstance(request.body, bytes) or not request.body.consumed
+
+    async def discard(self, response: ClientResponse) -> None:
+        response.release()
+
+    def hand_over(self, grant: Grant, response: ClientResponse) -> bool:
+        if response.connection is None:
+            return False
+        response.connection.add_callback(partial(leave_without_blocking, grant))
+        return True
