@@ -126,6 +126,7 @@ def speed_rows(server: Any, client: redis.Redis) -> Iterator[Row]:
         }
         nanos = race({name: in_turn(it, KEYS) for name, it in deciders.items()}, len(KEYS), 15)
     yield Row.timed("Redis, one caller", best_of_each(nanos), unit="µs", target=2, headline=True)
+    yield Row.timed("The same, against token buckets only", best_of_each(nanos, "gcra"), unit="µs")
 
     def race_tasks(tasks: int, calls: int) -> dict[str, float]:
         deciders = peers(url, ROOMY, awaited=True)
@@ -165,7 +166,7 @@ def cost_in_redis(client: redis.Redis, decide: Decide, hits: int) -> tuple[float
         outermost = [stats[name] for name in stats if name.startswith("cmdstat_eval")]
         del stats["cmdstat_config|resetstat"]
         micros.append(sum(it["usec"] for it in outermost or stats.values()) / len(KEYS))
-    sizes = [client.memory_usage(name, samples=0) or 0 for name in client.keys()]
+    sizes = [client.memory_usage(name, samples=0) or 0 for name in client.keys("*")]
     return min(micros), sum(sizes) / len(KEYS)
 
 

@@ -106,7 +106,7 @@ class Mixed:
         async def run(op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
             return await io.run(_store_of(parts[0]), op, parts, nanos)
 
-        return await run_in_groups(run, _store_of, op, parts, nanos)
+        return await run_in_groups(run, lambda part: id(_store_of(part)), op, parts, nanos)
 
     def _run(self, op: Op, parts: Sequence[Part], nanos: int) -> list[Decision]:
         return finish(self._call(BLOCKING, op, parts, nanos))

@@ -82,6 +82,7 @@ def from_url(url: str) -> tuple[Address, dict[str, str]]:
     if "#" in rest or ("@" in path + query and "@" not in authority and not _is_value(path, query)):
         raise _bad_url("write any / ? or # in a password as %2F, %3F or %23")
     user, at, hosts = authority.rpartition("@")
+    places = [_host(host, 26379 if kind == "sentinel" else 6379) for host in hosts.split(",")]
 
     options = {name.strip().lower(): value for name, value in parse_qsl(query, True)}
     own = {name: options.pop(name) for name in _STORE_OPTIONS if name in options}
@@ -106,7 +107,6 @@ def from_url(url: str) -> tuple[Address, dict[str, str]]:
     keywords.setdefault("db", int(steps[0]) if steps else 0)
     if kind == "cluster" and keywords["db"]:
         raise _bad_url("a cluster has only database 0")
-    places = [_host(host, 26379 if kind == "sentinel" else 6379) for host in hosts.split(",")]
     if len(places) > 1 and not kind:
         raise _bad_url("several hosts need redis+sentinel:// or redis+cluster://")
     login = _login(redis.SSLConnection if secure else redis.Connection, keywords)

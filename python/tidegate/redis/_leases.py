@@ -58,7 +58,7 @@ class _Holding:
         self.to_renew: set[bytes] = set()
         #: When to drop these once more, in case the first drop overtook the script that grants.
         self.in_doubt: dict[bytes, float] = {}
-        self.renewed_at = monotonic()
+        self.renewed_at = self._held_at = monotonic()
 
     def has_news(self) -> bool:
         return bool(self.to_drop or self.to_add or self.to_renew)
@@ -75,7 +75,12 @@ class _Holding:
         return self.leases.pop(lease)
 
     def tick(self, now: float) -> None:
-        if now - self.renewed_at >= self.store._options.lease / _RENEWALS_A_LEASE:
+        lease_seconds = self.store._options.lease
+        if self.leases or self.in_doubt:
+            self._held_at = now
+        elif now - self._held_at > 2 * lease_seconds:
+            self.to_drop.clear()  # They have lapsed by themselves.
+        if now - self.renewed_at >= lease_seconds / _RENEWALS_A_LEASE:
             self.to_renew = self.leases.keys() - self.private - self.to_add
             self.renewed_at = now
         for lease in [lease for lease, due in self.in_doubt.items() if due <= now]:
@@ -114,7 +119,7 @@ class Ledger:
         self._serials = count()
         self._holdings: dict[bytes, _Holding] = {}
         # Re-entrant, because collecting garbage can end a generator that holds a permit.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._urgent = threading.Event()
         self._tick_seconds = _LONGEST_TICK_SECONDS
         self._has_keeper = False
@@ -125,13 +130,13 @@ class Ledger:
 
     def add_private(self, name: bytes, part: Part, *, stands_in: bool) -> None:
         """Record permits granted in an outage. Redis hears of them when it is back."""
-        with self._lock:
+        with self.lock:
             self._add_private(self._holding(name, part), part[2], stands_in)
 
     def give_back(self, name: bytes, part: Part, permits: int) -> None:
         """Up to that many, the newest first."""
         standing_in = 0
-        with self._lock:
+        with self.lock:
             holding = self._holdings.get(name)
             while holding and holding.leases and permits > 0:
                 lease = next(reversed(holding.leases))
@@ -145,7 +150,7 @@ class Ledger:
 
     def write(self, name: bytes, part: Part, grant: int, *, renew: bool = False) -> Message:
         """Take on a key's news. `delivered` or `undelivered` must follow."""
-        with self._lock:
+        with self.lock:
             message = Message(name, part, self._new_lease(grant) if grant else b"")
             if holding := self._holdings.get(name):
                 # Adds go first if there are too many, so that Redis never counts too few.
@@ -160,7 +165,7 @@ class Ledger:
         if not (granted or message.adds or message.renewals):
             return
         standing_in = 0
-        with self._lock:
+        with self.lock:
             holding = self._holding(message.name, message.part)
             if granted:
                 holding.leases[message.grant] = stands_in
@@ -175,7 +180,7 @@ class Ledger:
     def undelivered(self, message: Message, *, maybe_sent: bool) -> None:
         if not (message.drops or message.adds or message.renewals or maybe_sent):
             return
-        with self._lock:
+        with self.lock:
             holding = self._holding(message.name, message.part)
             holding.to_drop.update(message.drops)
             holding.to_add.update(holding.leases.keys() & message.adds)
@@ -192,7 +197,7 @@ class Ledger:
 
     def renew_all(self) -> None:
         """After an outage, in which Redis may have lost them."""
-        with self._lock:
+        with self.lock:
             for holding in list(self._holdings.values()):
                 holding.renewed_at = float("-inf")
         self.hurry()
@@ -236,7 +241,9 @@ class Ledger:
         while True:
             self._urgent.wait(self._tick_seconds)
             self._urgent.clear()
-            with self._lock:
+            if os.getpid() != self._pid:
+                return  # Under gevent this is a greenlet, which a fork copies.
+            with self.lock:
                 if not self._holdings:
                     self._has_keeper = False
                     atexit.unregister(self._give_back_all)
@@ -251,11 +258,13 @@ class Ledger:
         """Spares other processes the wait for the leases to lapse."""
         if os.getpid() != self._pid:
             return
-        with self._lock:
+        with self.lock:
             holdings = list(self._holdings.values())
             for holding in holdings:
-                for lease in list(holding.leases):
-                    holding.remove(lease)
+                # They stay in the ledger, for exit handlers that have yet to release them.
+                holding.to_drop.update(holding.leases)
+                holding.to_add.clear()
+                holding.to_renew.clear()
         self._tell(holdings, at_exit=True)
 
     def _tell(self, holdings: list[_Holding], *, at_exit: bool) -> None:

@@ -21,8 +21,11 @@ _NOT_YET = (BlockingIOError, SSLWantReadError, SSLWantWriteError)
 _READ_BYTES = 32 * 1024
 
 
-def no_answer() -> TimeoutError:
-    return TimeoutError("no answer in time")
+class NoAnswer(OSError):
+    """Not a `TimeoutError`, which a signal handler may raise to end the caller's own work."""
+
+    def __init__(self) -> None:
+        super().__init__("no answer in time")
 
 
 def _watch(sock: socket) -> Callable[[float], list[Any]]:
@@ -74,13 +77,16 @@ class Link:
         """Send the packed commands, and wait for the reply to each."""
         if rest := self.send_some(data):
             self._socket.settimeout(max(deadline - monotonic(), 0.001))
-            self._socket.sendall(rest)
+            try:
+                self._socket.sendall(rest)
+            except TimeoutError:
+                raise NoAnswer() from None
             self._socket.setblocking(False)
         for command in commands:
             while (reply := self.next_reply()) is False:
                 # A reply that is there counts even if this thread comes to it late.
                 left = deadline - monotonic()
                 if not self.readable_within(left * 1000 if left > 0 else 0):
-                    raise no_answer()
+                    raise NoAnswer()
                 self.receive()
             command.reply = reply

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from ._failures import CannotConnect
-from ._link import Link, no_answer
+from ._link import Link, NoAnswer
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -80,7 +80,7 @@ class Node:
             self.withdraw(waiter)
             raise
         if waiter.cancel():
-            raise no_answer()
+            raise NoAnswer()
         return waiter.result()
 
     def withdraw(self, waiter: Future[Link]) -> None:

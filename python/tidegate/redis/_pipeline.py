@@ -14,7 +14,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ._failures import LINK_ERRORS
-from ._link import no_answer
+from ._link import NoAnswer
 from ._node import in_background
 from ._scripts import packed
 from ._transport import MOST_UNDER_WAY
@@ -255,11 +255,11 @@ class Pipeline:
             self._watch_deadline()
         elif not self._request or self._request.cancel():
             self._request = None
-            self._fail(no_answer())
+            self._fail(NoAnswer())
 
     def _fail(self, error: BaseException) -> None:
         commands = [*self._under_way, *self._queued]
-        era = self._link.era if self._link else self._node.era
+        era = (self._link or self._node).era
         self._under_way.clear()
         self._queued.clear()
         self._drop_link()

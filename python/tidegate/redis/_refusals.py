@@ -24,19 +24,27 @@ _decision = Decision._of
 
 
 class _Refusal:
-    __slots__ = ("figures", "longest_turn", "parts", "received_at", "until")
+    """Holds no `Place`, which would keep its store and that store's connections alive."""
+
+    __slots__ = ("call", "figures", "received_at", "until")
 
     def __init__(
         self, parts: Sequence[Part], longest_turn: int, decisions: list[Decision], until: float
     ) -> None:
-        self.parts = parts
-        self.longest_turn = longest_turn
+        self.call = _signature(parts, longest_turn)
         self.until = until
         self.received_at = monotonic()
         self.figures = [
             (part[0].policy, it._outcome, it.remaining, it._retry_nanos, reset_nanos(it))
             for part, it in zip(parts, decisions, strict=True)
         ]
+
+
+def _signature(parts: Sequence[Part], longest_turn: int) -> object:
+    """What tells apart the calls that share a subject."""
+    if len(parts) == 1:
+        return parts[0][0].policy, parts[0][2], longest_turn
+    return [(p.policy, p.remote.state, key, cost) for p, key, cost, _ in parts], longest_turn
 
 
 def reset_nanos(decision: Decision) -> int:
@@ -56,9 +64,10 @@ class Refusals:
     def recall(self, parts: Sequence[Part], longest_turn: int) -> list[Decision] | None:
         for place, key, _, _ in parts:
             known = self.recent.get((place.remote.state, key))
-            if known and known.parts == parts and known.longest_turn == longest_turn:
+            if known and known.call == _signature(parts, longest_turn):
                 now = monotonic()
                 if now >= known.until:
+                    self.recent.pop((place.remote.state, key), None)
                     return None
                 gone, decisions = int((now - known.received_at) * 1e9), []
                 for policy, outcome, remaining, retry, reset in known.figures:

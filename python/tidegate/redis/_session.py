@@ -21,6 +21,7 @@ from ._refusals import Refusals
 from ._transport import Transport
 
 if TYPE_CHECKING:
+    from asyncio import Future
     from collections.abc import Callable, Hashable, Sequence
 
     from .._native import Decision
@@ -135,9 +136,11 @@ class Session:
         return decisions
 
     async def _send(self, blocking: bool, calls: Sequence[Call]) -> None:
-        futures = []
+        futures: list[Future[None]] = []
         try:
-            if blocking:
+            if blocking and len(calls) == 1:
+                self._transport.ask(calls[0])
+            elif blocking:
                 self._transport.ask_many(calls)
             else:
                 futures += map(self._pipelines.ask, calls)
@@ -176,12 +179,12 @@ class Session:
 
     async def _change(self, blocking: bool, op: Op, parts: Sequence[Part], nanos: int) -> None:
         """Each part is a script of its own. All are queued before the first chance to cancel."""
-        if op == Op.RELEASE:
-            self.check_held(parts)
-            op, parts = Op.REVOKE, [(place, key, cost, 0) for place, key, cost, _ in parts]
-        calls = [
-            Call(self.ledger, op, [part], nanos) for part in parts if self._change_here(op, part)
-        ]
+        with self.ledger.lock:
+            if op == Op.RELEASE:
+                self.check_held(parts)
+                op, parts = Op.REVOKE, [(place, key, cost, 0) for place, key, cost, _ in parts]
+            remote = [part for part in parts if self._change_here(op, part)]
+        calls = [Call(self.ledger, op, [part], nanos) for part in remote]
         try:
             await self._send(blocking, calls)
         finally:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import redis
 from redis.cluster import ClusterNode, NodesManager
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.exceptions import RedisClusterException
 from redis.sentinel import MasterNotFoundError
 
 from ._address import host_text
-from ._failures import Misdirected
+from ._failures import Misdirected, failure_of
 from ._node import Node
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Sentinels(Topology):
             ): host
             for host in self._hosts
         }
-        with redis.Sentinel([], **address.discovery) as manager:  # type: ignore[no-untyped-call]
+        with redis.Sentinel([], **address.discovery) as manager:
             manager.sentinels = list(hosts)
             try:
                 name, port = manager.discover_master(address.service)
@@ -97,15 +98,16 @@ class Sentinels(Topology):
 
     def _why_not_found(self, sentinels: list[Any]) -> Exception:
         """redis-py raises one error for a failover, a wrong password and a wrong service."""
-        service, errors = self._address.service, []
+        service = self._address.service
+        errors: list[Exception] = []
         for sentinel in sentinels:
             try:
                 if service in sentinel.sentinel_masters():
                     return ConnectionError(f"the sentinels know of no working primary {service!r}")
                 errors.append(Misdirected(f"the sentinels do not watch a service {service!r}"))
             except redis.RedisError as error:
-                errors.append(error)  # type: ignore[arg-type]
-        return errors[0]
+                errors.append(error)
+        return min(errors, key=lambda error: failure_of(error).is_outage)
 
 
 class Cluster(Topology):
@@ -135,7 +137,7 @@ class Cluster(Topology):
         return node
 
     def refresh(self) -> None:
-        with self._discovering, suppress(redis.exceptions.RedisClusterException):
+        with self._discovering, suppress(RedisClusterException, redis.RedisError, OSError):
             self._discover()
 
     def _node_at(self, host: Host) -> Node:
@@ -150,7 +152,11 @@ class Cluster(Topology):
                 self._discover()
         if not self._primaries:
             raise ConnectionError("no node of the cluster serves any slot")
-        return self._connect_to(self._primaries[0])
+        *others, last = self._primaries
+        for host in others:
+            with suppress(redis.ConnectionError, redis.TimeoutError):
+                return self._connect_to(host)
+        return self._connect_to(last)
 
     def _discover(self) -> None:
         login = self._address.login

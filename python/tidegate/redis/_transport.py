@@ -121,19 +121,20 @@ class Transport:
             for command in commands:
                 command.reply = outage
             return
-        link, era = None, node.era
+        link = None
         try:
             link = node.idle_link() or node.wait_for_link(deadline)
-            era = link.era
             link.exchange(packed(commands, known, monotonic()), commands, deadline)
         except BaseException as error:
             if link:
                 link.close()
                 node.disown(link)
-            if not isinstance(error, LINK_ERRORS):
+            if not isinstance(error, LINK_ERRORS) or (
+                type(error) is TimeoutError and error.errno is None
+            ):
                 raise  # From a signal handler, such as a task's time limit.
             unanswered = [command for command in commands if type(command.reply) is not bytes]
-            self.fail(node, era, unanswered, error, quietly)
+            self.fail(node, (link or node).era, unanswered, error, quietly)
         else:
             node.has_answered = True
             node.give_back(link)
