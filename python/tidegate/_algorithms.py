@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from ._native import Policy
+from ._native import Policy, own_hot_methods
 from ._scope import Scope
 from ._single import Single
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._types import Duration
 
 
+@own_hot_methods
 class TokenBucket(Single):
     """Starts full. Passes at most `capacity + rate * t / per` in any span `t`."""
 
@@ -33,6 +34,7 @@ class TokenBucket(Single):
         return cls._build((rate, capacity, per), Scope.given(name, store, clock))._declare()
 
 
+@own_hot_methods
 class LeakyBucket(Single):
     """A queue of `capacity` that drains evenly: waiting calls sleep until their turn."""
 
@@ -52,6 +54,7 @@ class LeakyBucket(Single):
         return cls._build((rate, capacity, per), Scope.given(name, store, clock))._declare()
 
 
+@own_hot_methods
 class FixedWindow(Single):
     """A counter whose window opens at the first hit, or if `aligned` on the Unix epoch's grid.
 
@@ -74,6 +77,7 @@ class FixedWindow(Single):
         return cls._build((limit, window, aligned), Scope.given(name, store, clock))._declare()
 
 
+@own_hot_methods
 class SlidingWindow(Single):
     """The window in `slices` counters, which together never exceed `limit`."""
 
@@ -93,6 +97,7 @@ class SlidingWindow(Single):
         return cls._build((limit, window, slices), Scope.given(name, store, clock))._declare()
 
 
+@own_hot_methods
 class SlidingLog(Single):
     """A ceiling: never more than `limit` in any span of `window`."""
 
@@ -111,6 +116,7 @@ class SlidingLog(Single):
         return cls._build((limit, window), Scope.given(name, store, clock))._declare()
 
 
+@own_hot_methods
 class Concurrency(Single):
     """At most `limit` held at once. A dead process's permits come back."""
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ._algorithms import SlidingLog
 from ._limiter import Limiter
-from ._native import Core
+from ._native import Core, own_hot_methods
 from ._rates import invalid_rate, parse_rates
 from ._scope import Scope, caller, is_top_level
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Members = Sequence[tuple[str | None, Single]]
 
 
+@own_hot_methods
 class AllOf(Limiter):
     """Spends on every member or on none. Members keep their own state and stay usable alone.
 

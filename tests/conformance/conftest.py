@@ -28,7 +28,9 @@ def store(request):
                 yield store
         case "redis":
             url = request.getfixturevalue("redis_url")
-            yield tidegate.RedisStore(url, prefix="conformance", timeout=30, on_error="raise")
+            store = tidegate.RedisStore(url, prefix="conformance", timeout=30, on_error="raise")
+            with closing(store):
+                yield store
 
 
 @pytest.fixture
