@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Algorithm, Bucket, FixedWindow, Permits, Sliding};
+use super::{Algorithm, Bucket, FOREVER, FixedWindow, Permits, Sliding};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Policy {
@@ -51,10 +51,11 @@ impl Policy {
         }
     }
 
-    /// The time in which a whole limit comes back; 0 if time does not bring it back.
+    /// The time in which a whole limit comes back.
     pub fn recovery(&self) -> u64 {
         match self {
             Self::Bucket(bucket) => bucket.time_to_refill(),
+            Self::Permits(_) => FOREVER,
             _ => self.period(),
         }
     }

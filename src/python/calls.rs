@@ -2,13 +2,14 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 
 use super::arguments::{self, wrong_type};
 use super::decision::Decision;
 use super::key;
 use super::limiter::{Core, route_of};
 use super::parts::{Op, Part};
+use super::raw::{call, call_method};
 use super::request::{self, Argument, Request, Shares, Verdicts, add_shares};
 use super::route::{Brief, Route};
 use crate::algorithm::{Ask, FOREVER, Verdict};
@@ -110,7 +111,7 @@ pub fn hit<'py>(
         if let Some(runner) = &route.runner {
             let request = Request::new(Op::Take, &limiter.get().members, key, cost)?;
             let call = (Op::Take, request.parts(py, route), FOREVER);
-            let decisions = runner.bind(py).call_method1(intern!(py, "_run"), call)?;
+            let decisions = call_method(runner.bind(py), intern!(py, "_run"), call)?;
             return Bound::new(py, route.conclude(decisions.extract()?, false)?);
         }
     }
@@ -156,7 +157,14 @@ fn each_key<T>(
     request::for_each_cost(Op::Take, &limiter.get().members, cost, |_, _| Ok(()))?;
     let is_one_key = keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>();
     match keys.try_iter() {
-        Ok(keys) if !is_one_key => keys.map(|key| convert(Some(&key?))).collect(),
+        Ok(iterator) if !is_one_key => {
+            // Any other iterable may be a generator, which runs Python code.
+            let list = match keys.cast_exact::<PyList>() {
+                Ok(list) => list.clone(),
+                Err(_) => call(&keys.py().get_type::<PyList>(), (iterator,))?.cast_into()?,
+            };
+            list.iter().map(|key| convert(Some(&key))).collect()
+        }
         _ => Err(wrong_type("keys", "an iterable of keys", keys)),
     }
 }
@@ -193,9 +201,7 @@ pub fn try_many(limiter: Limiter, keys: &Bound<'_, PyAny>, cost: Argument) -> Py
         })
     } else if let Some(runner) = &route.runner {
         let calls = (batch(limiter, keys, cost)?,);
-        let answers = runner
-            .bind(py)
-            .call_method1(intern!(py, "_take_many"), calls)?;
+        let answers = call_method(runner.bind(py), intern!(py, "_take_many"), calls)?;
         let outcome = |decisions: Bound<'_, PyAny>| {
             Ok(Brief::of(
                 &Decision::_tightest(decisions.extract()?)?.verdict,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyType};
+use pyo3::types::{PyBytes, PyDict, PyList};
 
 use super::headers;
 use super::policy::PyPolicy;
@@ -17,7 +17,7 @@ use crate::algorithm::{FOREVER, Outcome, Policy, Verdict};
 pub struct Decision {
     pub verdict: Verdict,
     pub limit: u64,
-    /// The time in which the whole limit comes back; 0 for permits, or if it is not known.
+    /// The time in which the whole limit comes back; `FOREVER` for permits, and 0 if not known.
     pub recovery: u64,
 }
 
@@ -37,17 +37,16 @@ fn nanos(name: &str, time: f64) -> PyResult<u64> {
             "{name} must be 0 or more, not {time}"
         )));
     }
-    let nanos = |time| {
-        let exact = Duration::try_from_secs_f64(time).map(|exact| exact.as_nanos());
-        u64::try_from(exact.unwrap_or(u128::MAX)).unwrap_or(FOREVER)
-    };
-    // Undoes `seconds`, so that a pickled decision is equal.
-    let lower = nanos(time.next_down().max(0.0));
-    Ok(if seconds(lower) == time {
-        lower
-    } else {
-        nanos(time)
-    })
+    let exact = Duration::try_from_secs_f64(time).map(|exact| exact.as_nanos());
+    Ok(u64::try_from(exact.unwrap_or(u128::MAX)).unwrap_or(FOREVER))
+}
+
+fn outcome_of(number: u8) -> PyResult<Outcome> {
+    use Outcome::{Allowed, Busy, Final, Limited, Paused};
+    let outcome = [Allowed, Busy, Limited, Paused, Final]
+        .get(usize::from(number))
+        .copied();
+    outcome.ok_or_else(|| PyValueError::new_err("no such outcome"))
 }
 
 impl Decision {
@@ -133,7 +132,7 @@ impl Decision {
     #[allow(clippy::too_many_arguments, reason = "a verdict's fields")]
     fn _of(
         policy: &PyPolicy,
-        outcome: usize,
+        outcome: u8,
         remaining: u64,
         retry_nanos: u64,
         reset_nanos: u64,
@@ -141,12 +140,8 @@ impl Decision {
         receipt: u64,
         degraded: bool,
     ) -> PyResult<Self> {
-        use Outcome::{Allowed, Busy, Final, Limited, Paused};
-        let outcome = [Allowed, Busy, Limited, Paused, Final]
-            .get(outcome)
-            .copied();
         let verdict = Verdict {
-            outcome: outcome.ok_or_else(|| PyValueError::new_err("no such outcome"))?,
+            outcome: outcome_of(outcome)?,
             degraded,
             remaining,
             retry: retry_nanos,
@@ -264,11 +259,36 @@ impl Decision {
     fn __reduce__<'py>(
         &self,
         py: Python<'py>,
-    ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyAny>)> {
+    ) -> PyResult<(Bound<'py, PyAny>, (u8, bool, [u64; 6]))> {
+        let Self {
+            verdict: v,
+            limit,
+            recovery,
+        } = *self;
+        let figures = [limit, recovery, v.remaining, v.retry, v.reset, v.delay];
         Ok((
-            py.get_type::<Self>(),
-            self.public_fields().into_pyobject(py)?.into_any(),
+            py.get_type::<Self>().getattr("_unpickle")?,
+            (v.outcome as u8, v.degraded, figures),
         ))
+    }
+
+    #[staticmethod]
+    fn _unpickle(outcome: u8, degraded: bool, figures: [u64; 6]) -> PyResult<Self> {
+        let ([limit, recovery, remaining, retry, reset, delay], receipt) = (figures, 0);
+        let verdict = Verdict {
+            outcome: outcome_of(outcome)?,
+            degraded,
+            remaining,
+            retry,
+            reset,
+            delay,
+            receipt,
+        };
+        Ok(Self {
+            verdict,
+            limit,
+            recovery,
+        })
     }
 
     fn __repr__(&self) -> String {

@@ -44,7 +44,7 @@ struct Spend {
 
 pub fn wait(grant: &Bound<'_, Grant>) -> PyResult<()> {
     static WAIT: Import = Import::new(WAITING_HALF, "wait");
-    WAIT.get(grant.py())?.call1((grant,)).map(drop)
+    WAIT.call(grant.py(), (grant,)).map(drop)
 }
 
 pub fn let_go<'a, 'py>(
@@ -64,7 +64,7 @@ pub fn let_go<'a, 'py>(
 #[inline(always)]
 pub fn finish_leaving(py: Python<'_>, unfinished: Unfinished<'_>) -> PyResult<()> {
     static LEAVE: Import = Import::new(WAITING_HALF, "leave");
-    unfinished.map_or(Ok(()), |call| LEAVE.get(py)?.call1(call).map(drop))
+    unfinished.map_or(Ok(()), |call| LEAVE.call(py, call).map(drop))
 }
 
 fn not_granted() -> PyErr {
@@ -174,7 +174,7 @@ impl Grant {
     /// Correct this grant's spend to the true cost, once. Expired units give nothing back.
     fn settle(this: &Bound<'_, Self>, cost: &Bound<'_, PyAny>) -> PyResult<()> {
         static SETTLE: Import = Import::new(WAITING_HALF, "settle");
-        SETTLE.get(this.py())?.call1((this, cost)).map(drop)
+        SETTLE.call(this.py(), (this, cost)).map(drop)
     }
 
     /// `settle` as a coroutine.
@@ -183,7 +183,7 @@ impl Grant {
         cost: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         static SETTLE: Import = Import::new(WAITING_HALF, "settle_async");
-        SETTLE.get(this.py())?.call1((this, cost))
+        SETTLE.call(this.py(), (this, cost))
     }
 
     fn __enter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
@@ -206,7 +206,7 @@ impl Grant {
 
     fn __aenter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         static ENTER: Import = Import::new(WAITING_HALF, "enter_async");
-        ENTER.get(this.py())?.call1((this,))
+        ENTER.call(this.py(), (this,))
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -217,7 +217,7 @@ impl Grant {
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         static LEAVE: Import = Import::new(WAITING_HALF, "leave_async");
-        LEAVE.get(this.py())?.call1((this,))
+        LEAVE.call(this.py(), (this,))
     }
 
     /// Takes the spend if that needs no waiting.

@@ -70,10 +70,10 @@ pub fn each(
             )?;
         }
         "ietf" => {
-            let policy = match recovery.div_ceil(SECOND) {
-                0 if limit > 0 => format!(r#""default";q={limit};qu="concurrent-requests""#),
-                0 => r#""default";q=0"#.into(),
-                window => format!(r#""default";q={limit};w={window}"#),
+            let policy = match recovery {
+                FOREVER => format!(r#""default";q={limit};qu="concurrent-requests""#),
+                0 => format!(r#""default";q={limit}"#),
+                _ => format!(r#""default";q={limit};w={}"#, recovery.div_ceil(SECOND)),
             };
             add(&IETF_POLICY, &policy)?;
             // Draft 12 renames `r` and `t`. Unknown parameters are ignored, so both are sent.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::arguments::wrong_type;
 use super::package::Import;
+use super::raw::call;
 use crate::store::Table;
 
 const NONE: u8 = Table::NO_KEY;
@@ -117,7 +118,7 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
         match key.extract::<i64>() {
             Ok(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
             // `str` refuses an int of thousands of digits.
-            Err(_) => append_text(out, &DECIMAL.get(py)?.call1((key,))?.str()?)?,
+            Err(_) => append_text(out, &DECIMAL.call(py, (key,))?.str()?)?,
         }
     } else if let Ok(bytes) = key.cast::<PyBytes>() {
         out.extend_from_slice(bytes.as_bytes());
@@ -127,7 +128,7 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
         let id = uuid::Uuid::from_u128(key.getattr(intern!(py, "int"))?.extract()?);
         out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
     } else if key.is_instance(IPV4.get(py)?)? || key.is_instance(IPV6.get(py)?)? {
-        append_text(out, &key.str()?)?;
+        append_text(out, call(&py.get_type::<PyString>(), (key,))?.cast()?)?;
     } else {
         let expected = "a str, bytes, int, UUID, IP address, None or a tuple of these";
         return Err(wrong_type("key", expected, key));

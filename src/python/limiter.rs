@@ -16,6 +16,7 @@ use super::grant::{self, Grant, Unfinished};
 use super::key;
 use super::parts::{self, Op, Part};
 use super::policy::PyPolicy;
+use super::raw::{call, call_method};
 use super::request::{Argument, Item, Member, Request};
 use super::route::Route;
 use super::state::PyTable;
@@ -55,9 +56,7 @@ impl Core {
 #[cold]
 fn bind<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
     let epoch = process::epoch();
-    let route = limiter
-        .call_method0(intern!(limiter.py(), "_bind"))?
-        .cast_into::<Route>()?;
+    let route = call_method(limiter, intern!(limiter.py(), "_bind"), ())?.cast_into::<Route>()?;
     if route.get().places.len() != limiter.get().members.len() {
         return Err(PyRuntimeError::new_err(
             "a route needs one place for each member",
@@ -322,8 +321,9 @@ fn call_remote<'py>(
     key: Argument<'_, 'py>,
     cost: Given<'_, '_>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let method = limiter.getattr(method)?;
     match cost.get() {
-        Some(cost) => limiter.call_method1(method, (key, cost.clone().unbind())),
-        None => limiter.call_method1(method, (key, 1)),
+        Some(cost) => call(&method, (key, cost.clone().unbind())),
+        None => call(&method, (key, 1)),
     }
 }

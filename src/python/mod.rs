@@ -3,8 +3,7 @@
 mod arguments;
 mod calls;
 mod decision;
-#[allow(unsafe_code)]
-mod dispatch;
+
 mod grant;
 mod headers;
 mod key;
@@ -12,6 +11,8 @@ mod limiter;
 mod package;
 mod parts;
 mod policy;
+#[allow(unsafe_code)]
+mod raw;
 mod request;
 mod route;
 mod state;
@@ -27,11 +28,11 @@ mod native {
     use super::{
         arguments::to_nanos,
         decision::Decision,
-        dispatch::own_hot_methods,
         grant::Grant,
         limiter::Core,
         parts::{Op, run_local},
         policy::PyPolicy,
+        raw::own_hot_methods,
         route::{Route, rebind_all},
         state::{ManualTime, PyPlace, PySegment, PyTable},
         waiting::{PySignal, PyTicket, wake_waiters},

@@ -3,6 +3,9 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use pyo3::types::PyTuple;
+
+use super::raw::call;
 use crate::store::Unavailable;
 use crate::store::host::{self, Host};
 
@@ -31,7 +34,18 @@ impl Import {
     }
 
     pub fn get<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyAny>> {
-        self.found.import(py, self.module, self.name)
+        let found = self.found.get_or_try_init(py, || {
+            let import = py.import("importlib")?.getattr("import_module")?;
+            PyResult::Ok(call(&import, (self.module,))?.getattr(self.name)?.unbind())
+        });
+        Ok(found?.bind(py))
+    }
+
+    pub fn call<'py, A>(&self, py: Python<'py>, arguments: A) -> PyResult<Bound<'py, PyAny>>
+    where
+        A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
+    {
+        call(self.get(py)?, arguments)
     }
 }
 
@@ -41,7 +55,7 @@ pub fn host_the_store() {
         block: |wait| Python::try_attach(|py| py.detach(&mut *wait)).unwrap_or_else(wait),
         warn: |message| {
             Python::try_attach(|py| {
-                if let Err(error) = WARN.get(py).and_then(|warn| warn.call1((message,))) {
+                if let Err(error) = WARN.call(py, (message,)) {
                     error.write_unraisable(py, None);
                 }
             });

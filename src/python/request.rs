@@ -2,14 +2,16 @@
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyMapping, PyString};
+use pyo3::types::{PyBytes, PyDict, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::arguments;
 use super::decision::Decision;
 use super::key::{self, Encoded};
+use super::package::Import;
 use super::parts::{Op, Part};
 use super::policy::PyPolicy;
+use super::raw::call;
 use super::route::{Brief, Route};
 use super::waiting::{announce, subjects};
 use crate::algorithm::{Policy, Verdict};
@@ -40,7 +42,7 @@ pub struct Item {
 /// A `key` or `cost` argument.
 pub enum Spread<'a, 'py> {
     Same(Argument<'a, 'py>),
-    ByName(&'a Bound<'py, PyMapping>),
+    ByName(Bound<'py, PyDict>),
 }
 
 impl<'a, 'py> Spread<'a, 'py> {
@@ -51,21 +53,33 @@ impl<'a, 'py> Spread<'a, 'py> {
         };
         match value {
             Some(value)
-                if !is_scalar(value)
-                    && members.iter().any(|member| member.name.is_some())
-                    && let Ok(mapping) = value.cast::<PyMapping>() =>
+                if !is_scalar(value) && members.iter().any(|member| member.name.is_some()) =>
             {
-                Self::by_name(name, mapping, members)
+                Self::maybe_by_name(name, value, members)
             }
             _ => Ok(Self::Same(value)),
         }
     }
 
-    fn by_name(
+    fn maybe_by_name(
         name: &str,
-        mapping: &'a Bound<'py, PyMapping>,
+        value: &'a Bound<'py, PyAny>,
         members: &[Member],
     ) -> PyResult<Self> {
+        static IS_INSTANCE: Import = Import::new("builtins", "isinstance");
+        static MAPPING: Import = Import::new("collections.abc", "Mapping");
+        let py = value.py();
+        let mapping = if let Ok(mapping) = value.cast_exact::<PyDict>() {
+            mapping.clone()
+        } else if !value.is_instance_of::<PyTuple>()
+            && IS_INSTANCE
+                .call(py, (value, MAPPING.get(py)?))?
+                .is_truthy()?
+        {
+            call(&py.get_type::<PyDict>(), (value,))?.cast_into()?
+        } else {
+            return Ok(Self::Same(Some(value)));
+        };
         let names = || members.iter().filter_map(|member| member.name.as_ref());
         for given in mapping.try_iter()? {
             let given = given?;
@@ -93,9 +107,9 @@ impl<'a, 'py> Spread<'a, 'py> {
         let found;
         read(match (self, &member.name) {
             (Self::Same(value), _) => *value,
-            (Self::ByName(mapping), Some(name)) if mapping.contains(name)? => {
+            (Self::ByName(mapping), Some(name)) => {
                 found = mapping.get_item(name)?;
-                Some(&found)
+                found.as_ref()
             }
             (Self::ByName(_), _) => None,
         })

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::task::Wake;
 use std::time::Duration;
 
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
 use pyo3_async_runtimes::{TaskLocals, generic};
 use smallvec::SmallVec;
 
 use super::parts::{Part, share_of};
+use super::raw::{call, call_method};
 use crate::engine::{Place, Share};
 use crate::wait::queue::{self, Subject, Ticket};
 use crate::wait::{Inline, Signal};
@@ -45,10 +48,52 @@ struct Callback(Py<PyAny>);
 impl Wake for Callback {
     fn wake(self: Arc<Self>) {
         Python::attach(|py| {
-            if let Err(error) = self.0.call0(py) {
+            if let Err(error) = call(self.0.bind(py), ()) {
                 error.write_unraisable(py, None);
             }
         });
+    }
+}
+
+/// The loop as pyo3-async-runtimes sees it, so that its calls into Python go through `raw::call`.
+#[pyclass(frozen)]
+struct EventLoop(Py<PyAny>);
+
+#[pymethods]
+impl EventLoop {
+    fn create_future<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        call_method(self.0.bind(py), intern!(py, "create_future"), ())
+    }
+
+    #[pyo3(signature = (_complete, future, *_result, **_context))]
+    fn call_soon_threadsafe(
+        &self,
+        _complete: &Bound<'_, PyAny>,
+        future: &Bound<'_, PyAny>,
+        _result: &Bound<'_, PyTuple>,
+        _context: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        let py = future.py();
+        call_method(
+            self.0.bind(py),
+            intern!(py, "call_soon_threadsafe"),
+            (Complete, future),
+        )
+        .map(drop)
+    }
+}
+
+#[pyclass(frozen)]
+struct Complete;
+
+#[pymethods]
+impl Complete {
+    fn __call__(&self, future: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = future.py();
+        if !call_method(future, intern!(py, "done"), ())?.is_truthy()? {
+            call_method(future, intern!(py, "set_result"), (py.None(),))?;
+        }
+        Ok(())
     }
 }
 
@@ -80,10 +125,15 @@ impl PySignal {
     #[pyo3(signature = (r#loop, /))]
     fn wait_async<'py>(&self, r#loop: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, set) = (r#loop.py(), Arc::clone(&self.0).wait());
-        generic::future_into_py_with_locals::<Inline, _, _>(py, TaskLocals::new(r#loop), async {
-            set.await;
-            Ok(())
-        })
+        let event_loop = Bound::new(py, EventLoop(r#loop.unbind()))?;
+        generic::future_into_py_with_locals::<Inline, _, _>(
+            py,
+            TaskLocals::new(event_loop.into_any()),
+            async {
+                set.await;
+                Ok(())
+            },
+        )
     }
 
     #[pyo3(signature = (callback, /))]

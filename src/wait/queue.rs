@@ -38,12 +38,12 @@ struct Queues {
 #[derive(Default)]
 struct Queue {
     lanes: HashMap<usize, Lane>,
-    units: u128,
 }
 
 #[derive(Default)]
 struct Lane {
     waiters: BTreeMap<u64, Waiter>,
+    units: u128,
     overtaken: bool,
 }
 
@@ -52,6 +52,25 @@ struct Waiter {
     units: u64,
     /// When it should next run, if nothing signals it sooner.
     due: Instant,
+}
+
+impl Waiter {
+    fn due(&self) -> Instant {
+        self.signal
+            .set_at()
+            .map_or(self.due, |set| set.min(self.due))
+    }
+}
+
+impl Lane {
+    fn runs(&self, now: Instant) -> bool {
+        !self.overtaken
+            && self
+                .waiters
+                .values()
+                .next()
+                .is_some_and(|front| front.due() + GRACE > now)
+    }
 }
 
 impl Queue {
@@ -151,7 +170,7 @@ impl Ticket {
         (self.lane.load(Relaxed), self.arrival)
     }
 
-    /// Returns the units that were already waiting.
+    /// Returns the units that were already waiting, less those that will be overtaken.
     pub fn join(&self, lane: usize, signal: Arc<Signal>) -> u128 {
         self.lane.store(lane, Relaxed);
         with_queues(|queues, wake| {
@@ -164,10 +183,15 @@ impl Ticket {
             }
             WAITERS.fetch_add(1, SeqCst);
             let queue = queues.by_id.entry(self.id).or_default();
-            let (units, due, ahead) = (self.units, Instant::now(), queue.units);
-            queue.units += u128::from(units);
+            let (units, due) = (self.units, Instant::now());
+            let running = queue
+                .lanes
+                .iter()
+                .filter(|(id, other)| **id == lane || other.runs(due));
+            let ahead = running.map(|(_, lane)| lane.units).sum();
             queue.rearrange(self.me(), wake, |queue| {
                 let lane = queue.lanes.entry(lane).or_default();
+                lane.units += u128::from(units);
                 lane.waiters
                     .insert(self.arrival, Waiter { signal, units, due });
             });
@@ -196,11 +220,7 @@ impl Ticket {
                 let Some(head) = queue.head().filter(|head| *head != me) else {
                     return Some(Duration::ZERO);
                 };
-                let waiter = queue.waiter(head)?;
-                let due = waiter
-                    .signal
-                    .set_at()
-                    .map_or(waiter.due, |set| set.min(waiter.due));
+                let due = queue.waiter(head)?.due();
                 if due + GRACE > now {
                     let nap = (due + GRACE - now).min(GRACE);
                     queue.waiter(me)?.due = now + nap;
@@ -230,7 +250,7 @@ impl Ticket {
             let lane = queue.lanes.get_mut(&me.0)?;
             let left = lane.waiters.remove(&me.1)?;
             WAITERS.fetch_sub(1, SeqCst);
-            queue.units -= u128::from(left.units);
+            lane.units -= u128::from(left.units);
             let next = lane.waiters.keys().next().map(|arrival| (me.0, *arrival));
             if next.is_none() {
                 queue.lanes.remove(&me.0);

@@ -13,11 +13,11 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString, PyType};
 
-use super::key::{TEXT, hash_number};
-use super::limiter::Core;
-use super::policy::PyPolicy;
-use super::route::Brief;
 use crate::algorithm::{Ask, FOREVER, Permits, Policy};
+use crate::python::key::{TEXT, hash_number};
+use crate::python::limiter::Core;
+use crate::python::policy::PyPolicy;
+use crate::python::route::Brief;
 
 const HOT_METHODS: [&CStr; 8] = [
     c"try_acquire",
