@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._arguments import check_plain_function
 from ._io import AWAITING, BLOCKING, finish
 from ._scope import caller, name_for_function, next_name
+from ._web.misplaced import note_limited
 from ._wrappers import ANY_PARAMETERS, Kind, Shape, kind_of, parameters_of, write_wrapper
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Guard:
         wrapper = write_wrapper(function, *self._plan(function, kind))
         wrapper.limiter = self._limiter
         self._share(function)
+        note_limited(function, caller())
         return wrapper
 
     def _check_kind(self, function: Callable[..., object], kind: Kind) -> None:

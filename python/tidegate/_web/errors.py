@@ -16,12 +16,23 @@ if TYPE_CHECKING:
     from .._native import Decision
 
 DEFAULT_DETAIL = "Too Many Requests"
+_DEFAULT_BODY = b'{"detail":"%s"}' % DEFAULT_DETAIL.encode()
+_EXCEPTION_MODULES = ("starlette.exceptions", "werkzeug.exceptions", "litestar.exceptions")
 
 
 def json_body(detail: object) -> bytes:
+    if detail is DEFAULT_DETAIL:
+        return _DEFAULT_BODY
     import json
 
     return json.dumps({"detail": detail}, separators=(",", ":")).encode()
+
+
+@cache
+def status_line(code: int) -> str:
+    from http.client import responses
+
+    return f"{code} {responses.get(code, DEFAULT_DETAIL)}"
 
 
 class HttpRefusal(RateLimitExceeded):
@@ -53,18 +64,15 @@ def _error_type(*candidates: type | None) -> type[HttpRefusal]:
 
 def refusal_error(decision: Decision) -> RateLimitExceeded:
     """The error to raise for a refusal that may be on its way to an HTTP client."""
-    loaded = sys.modules.get
-    starlette = loaded("starlette.exceptions")
-    werkzeug = loaded("werkzeug.exceptions")
-    litestar = loaded("litestar.exceptions")
-    if not (starlette or werkzeug or litestar):
+    if sys.modules.keys().isdisjoint(_EXCEPTION_MODULES):
         return RateLimitExceeded(decision)
+    return http_refusal(decision)
+
+
+def http_refusal(decision: Decision) -> HttpRefusal:
     # A module that another thread is still importing may not have its class yet.
-    return _error_type(
-        getattr(starlette, "HTTPException", None),
-        getattr(werkzeug, "HTTPException", None),
-        getattr(litestar, "HTTPException", None),
-    )(decision)
+    modules = map(sys.modules.get, _EXCEPTION_MODULES)
+    return _error_type(*[getattr(module, "HTTPException", None) for module in modules])(decision)
 
 
 def refusal_in(error: BaseException | None) -> RateLimitExceeded | None:

@@ -1,0 +1,84 @@
+"""An API whose customers have plans.
+
+    uvicorn examples.saas:app --workers 4
+    curl -i -H "X-API-Key: free-key" localhost:8000/search
+
+The limits hold across the workers. Set TIDEGATE_STORE to a Redis URL to hold them across hosts.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException
+from fastapi.responses import StreamingResponse
+
+from tidegate import Concurrency, Decision
+from tidegate.fastapi import RateLimit, RateLimitMiddleware
+
+# The plans have the same windows, so a customer who changes plan keeps what they have used.
+PLANS = {"free": "10/minute; 100/day", "pro": "100/minute; 10000/day", "enterprise": None}
+
+
+@dataclass
+class Account:
+    id: int
+    plan: str
+
+
+ACCOUNTS = {
+    "free-key": Account(1, "free"),
+    "pro-key": Account(2, "pro"),
+    "enterprise-key": Account(3, "enterprise"),
+}
+
+
+async def signed_in(x_api_key: Annotated[str, Header()] = "") -> Account:
+    if x_api_key not in ACCOUNTS:
+        raise HTTPException(401, "Unknown API key")
+    return ACCOUNTS[x_api_key]
+
+
+async def account_id(account: Annotated[Account, Depends(signed_in)]) -> int:
+    return account.id
+
+
+async def plan_limit(account: Annotated[Account, Depends(signed_in)]) -> str | None:
+    return PLANS[account.plan]
+
+
+by_plan = RateLimit(Depends(plan_limit), key=Depends(account_id))
+one_export_at_a_time = RateLimit(Concurrency(1), key=Depends(account_id))
+
+api = APIRouter(dependencies=[Depends(by_plan)])
+
+
+@api.get("/search")
+async def search(q: str = "") -> dict[str, list[str]]:
+    return {"results": [plan for plan in PLANS if q in plan]}
+
+
+@api.get("/usage")
+async def usage(decision: Annotated[Decision | None, Depends(by_plan)]) -> dict[str, int | None]:
+    return {"remaining": None if decision is None else decision.remaining}
+
+
+@api.get("/export", dependencies=[Depends(one_export_at_a_time)])
+async def export() -> StreamingResponse:
+    async def rows():
+        for number in range(5):
+            await asyncio.sleep(0.05)
+            yield f"row {number}\n"
+
+    return StreamingResponse(rows(), media_type="text/plain")
+
+
+app = FastAPI(title="A SaaS API with plans")
+app.include_router(api)
+# Before any key is looked up, a ceiling for each address.
+app.add_middleware(RateLimitMiddleware, limit="1000/minute", exempt=["/health"])
+
+
+@app.get("/health")
+async def health() -> str:
+    return "ok"

@@ -1,0 +1,146 @@
+"""How the shared core reads a request.
+
+`data` is the ASGI scope or the WSGI environ. `request` is what the framework calls a request,
+which is what users' callbacks are given.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .._io import AWAITING
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Mapping
+
+    from .._io import Io
+    from .._types import Key
+
+
+class Framework:
+    #: Whether a limit runs after routing, so that the route and its parameters are known.
+    knows_route = False
+    #: Whether every request is served on an event loop.
+    always_async = False
+    #: Keys that can be asked for by name, as callables of the request.
+    named_keys: ClassVar[Mapping[str, Callable[[Any], Key]]] = {}
+
+    def method(self, data: Any) -> str:
+        raise NotImplementedError
+
+    def path(self, data: Any) -> str:
+        """The path as routes see it: decoded, and without the prefix the app is mounted at."""
+        raise NotImplementedError
+
+    def query(self, data: Any) -> str:
+        raise NotImplementedError
+
+    def header(self, data: Any, name: str) -> str | None:
+        """The value that the app would read. `name` is in lower case."""
+        raise NotImplementedError
+
+    def origin(self, data: Any) -> tuple[str, str | None]:
+        """The peer's address or "", and all of X-Forwarded-For."""
+        raise NotImplementedError
+
+    def route(self, request: Any) -> str:
+        """The template of the matched route, prefixes included."""
+        raise NotImplementedError
+
+    def parameter(self, request: Any, name: str) -> object:
+        """A parameter of the route as the view gets it. Raises `KeyError` if there is none."""
+        raise NotImplementedError
+
+    def query_value(self, values: list[str]) -> str:
+        """Of a query parameter's values, the one that the app would read."""
+        return values[-1]
+
+    def provides(self, value: object) -> bool:
+        """Whether this is an option's value that the framework works out for each request."""
+        return False
+
+    def public(self, request: Any) -> Any:
+        """The request as callbacks get it."""
+        return request
+
+    def is_preflight(self, data: Any) -> bool:
+        """Whether an OPTIONS request is one that a browser sends to ask about CORS."""
+        return bool(
+            self.header(data, "origin")
+            and self.header(data, "access-control-request-method")
+            and self.header(data, "content-length") in (None, "", "0")
+            and not self.header(data, "transfer-encoding")
+        )
+
+    async def call(self, io: Io, callback: Callable[..., Any], request: Any, *more: object) -> Any:
+        result = callback(self.public(request), *more)
+        if not hasattr(result, "__await__"):
+            return result
+        if io is AWAITING:
+            return await result
+        import asyncio
+
+        return asyncio.run(awaited(result))
+
+
+async def awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+class Asgi(Framework):
+    always_async = True
+
+    def method(self, data: Any) -> str:
+        method: str = data.get("method", "GET")  # A WebSocket opens with a GET.
+        return method
+
+    def path(self, data: Any) -> str:
+        path: str = data["path"]
+        root = data.get("root_path")
+        return path[len(root) :] if root and (path + "/").startswith(root + "/") else path
+
+    def query(self, data: Any) -> str:
+        return str(data.get("query_string", b""), "latin-1")
+
+    def header(self, data: Any, name: str) -> str | None:
+        wanted = name.encode()
+        for found, value in data["headers"]:
+            if found == wanted:
+                return str(value, "latin-1")
+        return None
+
+    def origin(self, data: Any) -> tuple[str, str | None]:
+        forwarded = None
+        for name, value in data["headers"]:
+            if name == b"x-forwarded-for":
+                line = str(value, "latin-1")
+                forwarded = line if forwarded is None else f"{forwarded},{line}"
+        client = data.get("client")
+        return (client[0] if client else ""), forwarded
+
+
+class Wsgi(Framework):
+    def method(self, data: Any) -> str:
+        method: str = data["REQUEST_METHOD"]
+        return method.upper()
+
+    def path(self, data: Any) -> str:
+        path: str = data.get("PATH_INFO", "")
+        return path if path.isascii() else path.encode("latin-1").decode(errors="replace")
+
+    def query(self, data: Any) -> str:
+        query: str = data.get("QUERY_STRING", "")
+        return query
+
+    def header(self, data: Any, name: str) -> str | None:
+        variable = name.upper().replace("-", "_")
+        prefix = "" if variable in ("CONTENT_LENGTH", "CONTENT_TYPE") else "HTTP_"
+        value: str | None = data.get(prefix + variable)
+        return value
+
+    def origin(self, data: Any) -> tuple[str, str | None]:
+        return data.get("REMOTE_ADDR") or "", data.get("HTTP_X_FORWARDED_FOR")
+
+
+ASGI = Asgi()
+WSGI = Wsgi()

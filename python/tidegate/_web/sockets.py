@@ -1,0 +1,46 @@
+"""WebSockets: refusing a connection, and limits on the messages that a client sends."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .._io import AWAITING
+from .errors import DEFAULT_DETAIL
+from .gate import admit_all
+from .ledger import Ledger
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from .limit import Limit
+
+POLICY_VIOLATION = 1008
+CLOSE = {"type": "websocket.close", "code": POLICY_VIOLATION, "reason": DEFAULT_DETAIL}
+
+
+def can_deny(scope: Any) -> bool:
+    """Whether the server can answer a handshake with an HTTP response of the app's choosing."""
+    return "websocket.http.response" in (scope.get("extensions") or ())
+
+
+def limit_messages(
+    limits: list[Limit],
+    scope: Any,
+    request: Any,
+    connection: Ledger,
+    receive: Callable[[], Awaitable[Any]],
+    send: Callable[[Any], Awaitable[None]],
+    provided: Any = None,
+) -> Callable[[], Awaitable[Any]]:
+    """A `receive` that closes the socket at a refused message, and reports a disconnect."""
+
+    async def receive_admitted() -> Any:
+        message = await receive()
+        if message["type"] != "websocket.receive":
+            return message
+        if await admit_all(limits, AWAITING, scope, request, Ledger(connection.defaults), provided):
+            return message
+        await send(dict(CLOSE))
+        return {**CLOSE, "type": "websocket.disconnect"}
+
+    return receive_admitted if limits else receive

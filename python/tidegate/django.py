@@ -1,0 +1,198 @@
+"""Rate limits for Django: middleware set up from settings, and a decorator for views."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.utils.module_loading import import_string
+
+from ._errors import RateLimitExceeded
+from ._io import AWAITING, BLOCKING, finish
+from ._web.django_requests import (
+    DJANGO,
+    add_headers,
+    close_after_error,
+    close_spends,
+    open_ledger_of,
+    refusal_response,
+)
+from ._web.errors import refusal_in
+from ._web.gate import Gate
+from ._web.identity import namer_at, namer_here
+from ._web.keys import client_ip
+from ._web.ledger import LEDGER, Ledger
+from ._web.limit import Limit
+from ._web.options import DEFAULT_SETTINGS, Options, Rule, as_list
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ._io import Io
+    from ._limiter import Limiter
+
+__all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "rate_limit"]
+
+View = TypeVar("View", bound="Callable[..., Any]")
+
+_IMPORTABLE = ("limit", "key", "cost", "count_if", "on_refusal", "response")
+_AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
+
+
+class RateLimitMiddleware:
+    """Takes its limit, `rules` and other options from the dict `settings.TIDEGATE`.
+
+    With or without a limit of its own, it puts the headers of the limits within it on every
+    response, and answers a `RateLimitExceeded` from a view with 429.
+    """
+
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        self.get_response = get_response
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
+            markcoroutinefunction(self)
+        try:
+            options = _from_settings(getattr(settings, "TIDEGATE", {}))
+            rules = options.pop("rules", ())
+            rules = [rules] if isinstance(rules, Mapping) else as_list(rules)
+            rules = [
+                _from_settings(rule.options if isinstance(rule, Rule) else rule) for rule in rules
+            ]
+            self._check_order([options, *rules])
+            self._gate = Gate(options, rules, DJANGO, namer_at("django.settings", "TIDEGATE"))
+        except (TypeError, ValueError, ImportError) as error:
+            raise ImproperlyConfigured(f"settings.TIDEGATE: {error}") from error
+
+    def __call__(self, request: HttpRequest) -> Any:
+        gate, io = self._gate, AWAITING if self._is_async else BLOCKING
+        if outer := open_ledger_of(request):
+            gate.join(outer)
+        serving = _serve(io, gate.admit, gate.settings, request, self.get_response, (request,), {})
+        return serving if self._is_async else finish(serving)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> Any:
+        refusal = refusal_in(error)
+        if refusal is None:
+            return None
+        ledger = request.META[LEDGER]
+        ledger.note_raised(refusal.decision)
+        return finish(refusal_response(BLOCKING, request, ledger))
+
+    def _check_order(self, limits: list[dict[str, Any]]) -> None:
+        if any(str(limit.get("key")).strip().lower() in DJANGO.named_keys for limit in limits):
+            own = f"{type(self).__module__}.{type(self).__qualname__}"
+            order = list(settings.MIDDLEWARE)
+            if own in order and _AUTHENTICATION in order[order.index(own) :]:
+                raise ValueError(f'key "user" needs {own} after AuthenticationMiddleware')
+
+
+def _from_settings(given: object) -> dict[str, Any]:
+    """Names may be in capitals, and callables may be dotted paths, as is usual in settings."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f'expected a dict such as {{"limit": "100/minute"}}, not {given!r}')
+    options = {str(name).strip().lower(): value for name, value in given.items()}
+    for name in options.keys() & _IMPORTABLE:
+        options[name] = _imported(options[name])
+    if "exempt" in options:
+        options["exempt"] = [_imported(item) for item in as_list(options["exempt"])]
+    return options
+
+
+def _imported(value: object) -> object:
+    parts = value.strip().split(".") if isinstance(value, str) else []
+    is_dotted = len(parts) > 1 and all(part.isidentifier() for part in parts)
+    return import_string(".".join(parts)) if is_dotted else value
+
+
+class RateLimit:
+    """What `rate_limit` returns. One is one budget, however many views it is put on."""
+
+    def __init__(self, limit: Limit) -> None:
+        self._limit = limit
+
+    @property
+    def limiter(self) -> Limiter | None:
+        """None if the limit is chosen for each request."""
+        return self._limit.limiter
+
+    def __call__(self, view: View) -> View:
+        target: Any = view
+        if isinstance(view, type):
+            target.dispatch = self._wrap(target.dispatch)
+            return view
+        return cast("View", self._wrap(view))
+
+    def _wrap(self, view: Any) -> Any:
+        limit = self._limit
+        limit.check_view(view)
+        # `method_decorator` hands over a partial of the bound method.
+        owner = getattr(getattr(view, "func", None), "__self__", None)
+        is_class_based = owner is not None or hasattr(view, "view_class")
+
+        def serve(io: Io, args: Any, kwargs: Any) -> Any:
+            is_method = not _is_request(args[0])
+            request = args[is_method]
+            admit = limit.admit if is_class_based or is_method else self._admit_to_function
+            return _serve(io, admit, DEFAULT_SETTINGS, request, view, args, kwargs)
+
+        async def limited_async(*args: Any, **kwargs: Any) -> Any:
+            return await serve(AWAITING, args, kwargs)
+
+        def limited(*args: Any, **kwargs: Any) -> Any:
+            # An async class's `dispatch` is a plain function that returns a coroutine.
+            if is_dispatch and getattr(owner or args[0], "view_is_async", False):
+                return serve(AWAITING, args, kwargs)
+            return finish(serve(BLOCKING, args, kwargs))
+
+        is_dispatch = getattr(view, "__name__", None) == "dispatch"
+        return wraps(view)(limited_async if iscoroutinefunction(view) else limited)
+
+    def _admit_to_function(self, io: Io, data: Any, request: Any, ledger: Ledger) -> Any:
+        """A function view runs for any method, so a free preflight would be a way round."""
+        return self._limit.admit(io, data, request, ledger, preflights_free=False)
+
+
+def rate_limit(limit: Any = None, **options: Unpack[Options]) -> RateLimit:
+    """Limit a view: a sync or async function, a class, or one of a class's methods."""
+    return RateLimit(Limit({"limit": limit, **options}, DJANGO, namer_here()))
+
+
+def _is_request(value: object) -> bool:
+    return isinstance(value, HttpRequest) or isinstance(getattr(value, "_request", 0), HttpRequest)
+
+
+async def _serve(
+    io: Io, admit: Any, defaults: Any, request: Any, view: Any, args: Any, kwargs: Any
+) -> Any:
+    """Call `view` if the request is admitted, and finish the ledger if no outer layer will."""
+    outer = open_ledger_of(request)
+    ledger = request.META[LEDGER] = outer or Ledger(defaults)
+    try:
+        try:
+            if await admit(io, request.META, request, ledger):
+                response = view(*args, **kwargs)
+                if io is AWAITING:
+                    response = await response
+            else:
+                response = await refusal_response(io, request, ledger)
+        except RateLimitExceeded as refusal:
+            if outer:
+                raise
+            ledger.note_raised(refusal.decision)
+            response = await refusal_response(io, request, ledger)
+    except BaseException as error:
+        if not outer:
+            await close_after_error(io, ledger, error)
+        raise
+    if not outer:
+        if ledger.spends:
+            await close_spends(io, ledger, response)
+        add_headers(ledger, response)
+    return response

@@ -1,0 +1,105 @@
+"""A throttle class for Django REST framework."""
+
+from __future__ import annotations
+
+from math import ceil, isfinite
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+
+from rest_framework.exceptions import Throttled
+from rest_framework.throttling import BaseThrottle
+
+from ._io import BLOCKING, finish
+from ._web.django_requests import (
+    DJANGO,
+    add_headers,
+    close_after_error,
+    close_spends,
+    open_ledger_of,
+)
+from ._web.identity import namer_at
+from ._web.keys import client_ip
+from ._web.ledger import LEDGER, Ledger
+from ._web.limit import Limit
+from ._web.options import DEFAULT_SETTINGS, Options
+
+if TYPE_CHECKING:
+    from ._limiter import Limiter
+    from ._web.ledger import Answer
+
+__all__ = ["RateLimitThrottle", "client_ip"]
+
+
+class RateLimitThrottle(BaseThrottle):
+    """Subclass it with the options: `class Burst(RateLimitThrottle, limit="60/min", key="user")`.
+
+    One class is one budget, and a subclass that gives no options shares it.
+    """
+
+    #: None if the limit is chosen for each request.
+    limiter: ClassVar[Limiter | None]
+    _limit: ClassVar[Limit]
+    _retry_after: float | None = None
+
+    def __init_subclass__(cls, limit: Any = None, **options: Unpack[Options]) -> None:
+        super().__init_subclass__()
+        declared = limit is not None or bool(options)
+        if "rate" in vars(cls) or "limit" in vars(cls) or not (declared or hasattr(cls, "_limit")):
+            raise TypeError(_advice(cls.__name__))
+        if declared:
+            name_for = namer_at(cls.__module__, cls.__qualname__)
+            cls._limit = Limit({"limit": limit, **options}, DJANGO, name_for)
+            cls.limiter = cls._limit.limiter
+
+    def __init__(self) -> None:
+        if type(self) is RateLimitThrottle:
+            raise TypeError(_advice("Burst"))
+
+    def allow_request(self, request: Any, view: Any) -> bool:
+        ledger = open_ledger_of(request)
+        if ledger is None:
+            ledger = request.META[LEDGER] = Ledger(DEFAULT_SETTINGS)
+            _finish_with(view, ledger)
+        if ledger.tightest is not None and not ledger.tightest:
+            return False  # REST framework asks every throttle, even after one has refused.
+        if finish(self._limit.admit(BLOCKING, request.META, request, ledger)):
+            return True
+        assert ledger.latest is not None
+        wait = ledger.latest.retry_after
+        self._retry_after = ceil(wait) if isfinite(wait) else None
+        if ledger.settings.replace_refusal:
+            _refuse_with(view, finish(ledger.answer(BLOCKING, DJANGO, request)))
+        return False
+
+    def wait(self) -> float | None:
+        return self._retry_after
+
+
+def _advice(name: str) -> str:
+    return f'give the limit in the class line: class {name}(RateLimitThrottle, limit="60/minute")'
+
+
+def _refuse_with(view: Any, answer: Answer) -> None:
+    if answer.response is not None:
+        view.handle_exception = lambda _: answer.response
+        return
+    error = Throttled()
+    error.status_code, error.detail = answer.status_code, {"detail": answer.detail}
+    raise error
+
+
+def _finish_with(view: Any, ledger: Ledger) -> None:
+    """With no middleware, the view finishes the ledger. Each request has its own view object."""
+    finalize, escape = view.finalize_response, view.raise_uncaught_exception
+
+    def finalize_response(*args: Any, **kwargs: Any) -> Any:
+        response = finalize(*args, **kwargs)
+        finish(close_spends(BLOCKING, ledger, response))
+        add_headers(ledger, response)
+        return response
+
+    def raise_uncaught_exception(error: Exception) -> None:
+        finish(close_after_error(BLOCKING, ledger, error))
+        escape(error)
+
+    view.finalize_response = finalize_response
+    view.raise_uncaught_exception = raise_uncaught_exception
