@@ -1,7 +1,7 @@
 """Memory, pauses and import time.
 
-Each figure comes from a fresh process that gives a million keys one call each. Memory is anonymous
-pages plus the space that shared segments reserve. The longest call is the least of three runs.
+For memory and pauses, a fresh process gives a million keys one call each. Memory is anonymous pages
+plus the space that shared segments reserve. The longest call is the least of three runs.
 """
 
 from __future__ import annotations

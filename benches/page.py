@@ -6,8 +6,11 @@ import os
 import platform
 import re
 from collections.abc import Sequence
-from importlib.metadata import packages_distributions, version
+from importlib.metadata import distributions, version
 from pathlib import Path
+from textwrap import fill
+
+from packaging.utils import canonicalize_name
 
 from . import chart
 from .harness import ROOT, Row
@@ -20,12 +23,14 @@ MARKER = "<!-- make bench rewrites everything below this line. -->"
 
 def set_up(rows: Sequence[Row]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    installed = {name.lower() for names in packages_distributions().values() for name in names}
+    installed = {canonicalize_name(package.name) for package in distributions()}
     named = {peer.split()[0].lower() for row in rows for peer in row.peers}
     peers = ", ".join(f"{name} {version(name)}" for name in sorted(named & installed))
-    return (
+    return fill(
         f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
-        f"{platform.system()}, CPython {platform.python_version()}, beside {peers}."
+        f"{platform.system()}, CPython {platform.python_version()}, beside {peers}.",
+        width=100,
+        break_on_hyphens=False,
     )
 
 

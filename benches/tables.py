@@ -18,8 +18,6 @@ def figure(value: float) -> str:
 
 def times(ratio: float) -> str:
     """Rounded down, so that a ratio just short of its target does not seem to reach it."""
-    if ratio == inf:
-        return "∞"
     return f"{floor(ratio):,}x" if ratio >= 10 else f"{floor(ratio * 10) / 10}x"
 
 
@@ -37,7 +35,7 @@ def cells(row: Row) -> tuple[str, ...]:
         row.label,
         f"{row.ours:.2f}x" if row.unit == "x" else f"{figure(row.ours)} {row.unit}".strip(),
         peers[0] if peers else "",
-        "" if row.ratio is None else times(row.ratio),
+        "" if row.ratio in (None, inf) else times(row.ratio),
         ", ".join(targets),
         "" if row.floor is None else figure(row.floor),
         ", ".join(peers[1:]),
@@ -67,17 +65,17 @@ def grid(rows: Sequence[Row]) -> str:
         found = {row.column: row for row in group}
         texts = [_grid_cell(found[column], marks) if column in found else "" for column in columns]
         floors = [row.floor for row in found.values() if row.floor is not None]
-        lines.append([path, *texts, *[figure(min(floors)) if floors else ""] * floored])
+        lines.append([path, *texts, *[f"{min(floors):,.0f}" if floors else ""] * floored])
     legend = ", ".join(f"{mark} {peer}" for peer, mark in marks.items())
     return "\n".join([*map(line, lines), "", f"Best peer: {legend}."])
 
 
 def _grid_cell(row: Row, marks: Mapping[str, str]) -> str:
-    text = figure(row.ours) + ("" if row.aside is None else f" ({figure(row.aside)})")
+    text = f"{row.ours:,.0f}" + ("" if row.aside is None else f" ({row.aside:,.0f})")
     if row.ratio is None:
         return text
     ratio = f"**{times(row.ratio)}**" if row.missed else times(row.ratio)
-    return f"{text} {ratio}{marks[row.ranked_peers[0][0]]}"
+    return f"{text}<br>{ratio}{marks[row.ranked_peers[0][0]]}"
 
 
 def line(texts: Sequence[str]) -> str:

@@ -1,7 +1,8 @@
 """Every kind of traffic.
 
 `try_acquire` on the default store, passing, on 10,000 short strings unless the row says otherwise.
-A peer that takes only strings has the other keys converted for it.
+The rows with a million keys and with keys never seen twice use a new string object for every call.
+A peer that takes only strings has other keys converted for it.
 """
 
 from __future__ import annotations
@@ -47,6 +48,11 @@ class Traffic(NamedTuple):
     text: str = "key"
 
 
+def unhashed(keys: Keys) -> Keys:
+    """New strings, as a server would have: an old one remembers its Python hash."""
+    return "\n".join(keys).split("\n")
+
+
 def skewed() -> list[Keys]:
     weights = [1 / rank for rank in range(1, COUNT + 1)]
     return [chance.choices(short_strings(COUNT), weights, k=COUNT)]
@@ -63,13 +69,14 @@ def never_twice() -> list[Keys]:
 
 
 KEYLESS = Traffic("No key", lambda: [[None] * COUNT], PLENTY, text="''")
+MILLION = Traffic("A million keys", million, rounds=MILLION_ROUNDS)
 TRAFFIC = (
     Traffic("Refused", lambda: [short_strings(COUNT)], limit=1),
     KEYLESS,
     Traffic("One hot key", lambda: [short_strings(1) * COUNT], PLENTY),
     Traffic("One hot key, refused", lambda: [short_strings(1) * COUNT], limit=1),
     Traffic("Skewed keys (Zipf)", skewed, PLENTY),
-    Traffic("A million keys", million, rounds=MILLION_ROUNDS),
+    MILLION,
     Traffic("Keys never seen twice", never_twice, rounds=FRESH_ROUNDS),
     Traffic("Integers", lambda: [chance.sample(range(10**9), COUNT)], text="str(key)"),
     Traffic(
@@ -89,10 +96,9 @@ def rows() -> Iterator[Row]:
     )
     for traffic in TRAFFIC:
         kinds = wanted_limiters(traffic.path)
-        batches = traffic.batches() if kinds else []
-        if len(batches) == 1:
-            batches = [[*batches[0]] * PASSES]
+        source = traffic.batches() if kinds else []
         for kind in kinds:
+            batches = [[*source[0]] * PASSES] if len(source) == 1 else list(map(unhashed, source))
             ours, peers = interfaces.TRY.entry(kind, shared()), deciders(kind, traffic.text)
             if traffic is KEYLESS:
                 ours = ours._replace(statement="it.try_acquire()")
@@ -100,4 +106,5 @@ def rows() -> Iterator[Row]:
                     peers["floodgate-rs"] = keyless
             entries = {OURS: ours, **beside(kind, peers)}
             nanos = compare(entries, traffic.limit, batches, traffic.rounds)
-            yield Row.timed(traffic.path, nanos, target=2, column=kind)
+            headline = kind == "TokenBucket" and traffic is MILLION
+            yield Row.timed(traffic.path, nanos, target=2, headline=headline, column=kind)
