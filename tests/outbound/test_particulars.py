@@ -57,6 +57,12 @@ def test_two_places_are_two_budgets(clock):
     assert first.limiter.try_acquire() and second.limiter.try_acquire()
 
 
+def test_a_limiter_in_use_keeps_what_it_has_spent(clock):
+    limiter = SlidingLog(1, 60)
+    limiter.acquire()
+    assert not rate_limit_middleware(limiter).limiter.peek()
+
+
 def test_like_members_stay_apart(clock):
     limiter = rate_limit_middleware(AllOf(a=SlidingLog(9, 1), b=SlidingLog(9, 1))).limiter
     assert limiter.hit(cost={"a": 5, "b": 5}).remaining == 4
@@ -185,6 +191,6 @@ def test_slow_answers_cost_at_most_two_percent_and_a_reserve(seconds, moved):
 
 
 def test_four_processes_reach_a_strict_ceiling():
-    """A busy machine can only lower the share, so the best of three runs counts."""
+    """A busy machine can only lower the share, so the best of three fresh limits counts."""
     servers = (ceiling.contend(ceiling.paced, 40 + run, 2, 1.5) for run in range(3))
     assert any(server.share >= 0.97 and not server.refused for server in servers)

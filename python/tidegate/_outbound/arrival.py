@@ -36,7 +36,9 @@ class Arrivals:
     def spends_to_move(self, grant: Grant, seconds: float) -> tuple[Route, list[Part]]:
         """The parts to charge anew and then revoke, for an answer that took `seconds`."""
         route, spends, _ = grant._settlement(0)
-        moved = []
+        moved: list[Part] = []
+        if route.clock:  # `seconds` is real time, which a manual clock does not follow.
+            return route, moved
         for spend in spends:
             policy = spend[0].policy
             if (allowance := self.allowances.get(policy)) is None:

@@ -90,6 +90,7 @@ class Pacer(ABC, Generic[Request, Response]):
         self._arrivals = Arrivals(self.limiter)
 
     def __getstate__(self) -> dict[str, Any]:
+        # A requests.Session pickles. Its allowances belong to this process.
         return {**self.__dict__, "_arrivals": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -163,10 +164,10 @@ class Pacer(ABC, Generic[Request, Response]):
                 await self._charge_again(grant, resends)
             if self._arrivals.allowances:
                 route, spends = self._arrivals.spends_to_move(grant, seconds)
-                if route.runner is None and route.clock is None:
+                if route.runner is None:  # As `io.run`, without two coroutines on every request.
                     run_local(Op.CHARGE, spends, 0)
                     run_local(Op.REVOKE, spends, 0)
-                elif route.clock is None:
+                else:
                     await self.io.run(route.runner, Op.CHARGE, spends)
                     await self.io.run(route.runner, Op.REVOKE, spends)
         except StoreUnavailable:
@@ -228,4 +229,7 @@ def _shared_by_place(limiter: Limiter, scope: Scope) -> Limiter:
         seen[policy] += 1  # An AllOf's members may have the same policy.
         return name_of_place(frame, policy + "'" * (seen[policy] - 1))
 
-    return limiter._share(name_for)
+    for _, member in limiter._members:
+        if not member._in_use:  # Moving it would forget what it has spent.
+            member._share(name_for)
+    return limiter
