@@ -1,0 +1,1 @@
+from tests.testing.clock import clock as clock
