@@ -1,4 +1,7 @@
-"""Rate limiting with a Rust core: one exact limit across threads, workers and hosts."""
+"""Rate limiting with a Rust core: one exact limit across threads, workers and hosts.
+
+PYTEST_DONT_REWRITE: this package has a pytest plugin, but holds no tests.
+"""
 
 from typing import TYPE_CHECKING
 

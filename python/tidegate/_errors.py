@@ -8,6 +8,8 @@ from ._native import Decision
 class RateLimitExceeded(Exception):
     """A call was refused. `decision` has the figures."""
 
+    __module__ = "tidegate"
+
     def __init__(self, decision: Decision) -> None:
         Exception.__init__(self, decision)
         self.decision = decision
@@ -28,3 +30,5 @@ class RateLimitExceeded(Exception):
 
 class StoreUnavailable(Exception):
     """The store that holds a limit could not be used."""
+
+    __module__ = "tidegate"

@@ -149,10 +149,14 @@ class _ClosableLoop:
         return self._loop.create_future()
 
     def call_soon_threadsafe(self, callback: Callable[..., object], *args: Any, **_: Any) -> None:
+        loop, asyncio = self._loop, _asyncio()
         try:
-            self._loop.call_soon_threadsafe(callback, *args)
+            if asyncio._get_running_loop() is loop and asyncio.current_task():
+                loop.call_soon(callback, *args)  # The loop is awake: spare it the system calls.
+            else:
+                loop.call_soon_threadsafe(callback, *args)
         except RuntimeError:
-            if not self._loop.is_closed():
+            if not loop.is_closed():
                 raise
 
 

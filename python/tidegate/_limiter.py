@@ -39,6 +39,11 @@ class Limiter(Core):
 
     __slots__ = ("__weakref__",)
 
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        raise TypeError(
+            'Limiter is only a base type: use Limiter.parse("100/minute") or, say, TokenBucket'
+        )
+
     @staticmethod
     def parse(
         text: str,

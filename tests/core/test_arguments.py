@@ -102,6 +102,8 @@ def test_other_bad_settings():
         FixedWindow(1, 1, aligned="yes")
     with pytest.raises(ValueError, match="time to refill"):
         TokenBucket(1, 10**12)
+    with pytest.raises(TypeError, match=r"Limiter\.parse"):
+        Limiter("100/minute")
     with pytest.raises(ValueError, match="at least one"):
         AllOf()
     with pytest.raises(TypeError, match="Limiter"):
