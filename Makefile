@@ -44,7 +44,8 @@ test-free-threaded: free-threaded-if-possible
 		else echo "Skipping the tests on Python 3.14t."; fi
 
 test-old-fastapi: .venv/has-dev .venv/old-fastapi develop servers
-	PYTHONPATH="$(CURDIR)/.venv/old-fastapi" $(BIN)/python -m pytest -q tests/web
+	PYTHONPATH="$(CURDIR)/.venv/old-fastapi" $(BIN)/python -m pytest -q tests/web \
+		-k "fastapi or starlette" --ignore tests/web/test_servers.py
 
 test-install: .venv/has-dev dist free-threaded servers ## Install each kind of package on each Python
 	@$(PROVIDE) python3.11 python3.14
@@ -104,7 +105,7 @@ endef
 
 .venv/old-fastapi: .venv/has-dev
 	rm -rf $@
-	$(BIN)/python -m pip install -q --no-warn-conflicts --group old-fastapi --target $@
+	$(BIN)/python -m pip install -q --no-deps --group old-fastapi --target $@
 
 .venv/bin/pip .venv-bench/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or newer")'
