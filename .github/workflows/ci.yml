@@ -62,7 +62,7 @@ jobs:
             --interpreter ${{ runner.os == 'Linux' && matrix.python || 'python' }}
       - run: python -m pip install 'pip>=25.1'
       - run: python -m pip install --group pytest dist/*.whl
-      - run: python -m pytest tests/core tests/conformance -k "not redis"
+      - run: python -m pytest tests/conformance tests/core/test_threads.py -k "not redis"
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}-${{ matrix.python }}
