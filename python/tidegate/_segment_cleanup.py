@@ -20,7 +20,7 @@ _ABANDONED_DRAFT_SECONDS = 60
 # $1 is the keeper, $2 the file as /proc/locks names it, $3 its path. `kill` also fails for a live
 # process of another user. A service manager signals every process of a server at once, and this
 # one has yet to do its work then.
-_WATCHER = """
+_WATCHER = """# tidegate: deletes a shared segment when its server has gone
 trap '' HUP INT TERM
 exec 3<&0
 (

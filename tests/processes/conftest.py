@@ -53,10 +53,10 @@ def mounts():
     """Gives a launcher that runs shell commands in a mount namespace, then the program there."""
 
     def launcher(*commands, flags=()):
-        script = " && ".join([*commands, 'exec "$@"'])
-        return ["unshare", "--map-root-user", "--mount", *flags, "sh", "-c", script, "sh"]
+        unshare = ["unshare", "--map-root-user", "--mount", *flags]
+        trial = ["env", *unshare, "mount", "-t", "tmpfs", "none", "/dev/shm"]
+        if subprocess.run(trial, capture_output=True).returncode:
+            pytest.skip("this system does not permit private namespaces")
+        return [*unshare, "sh", "-c", " && ".join([*commands, 'exec "$@"']), "sh"]
 
-    trial = [*launcher("mount -t tmpfs none /dev/shm"), "true"]
-    if subprocess.run(["env", *trial], capture_output=True).returncode:
-        pytest.skip("this system does not permit private mount namespaces")
     return launcher
