@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from functools import cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from ._arguments import check_plain_function
 from ._io import AWAITING, BLOCKING, finish
 from ._scope import caller, name_for_function, next_name
+from ._web.errors import refusal_error
 from ._web.misplaced import note_limited
 from ._wrappers import ANY_PARAMETERS, Kind, Shape, kind_of, parameters_of, write_wrapper
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ._errors import RateLimitExceeded
     from ._io import Io
     from ._limiter import Limiter
     from ._native import Decision, Grant
@@ -97,6 +96,7 @@ class Guard:
             "key_of": key_of,
             "cost_of": self._cost,
             "wait": self._wait,
+            "refusal_error": refusal_error,
             "acquire_here": self._limiter._acquire_here,
             "hold": self._limiter._hold,
             "admit": self._admit_async if kind.is_async else self._admit,
@@ -112,38 +112,48 @@ class Guard:
                 if member._scope.store:
                     member._share(lambda policy: next_name(frame, policy))
 
-    # A wrapper calls these when a call cannot pass on the spot. Nothing is spent or counted yet.
+    # A wrapper calls these when a call cannot pass on the spot, with nothing spent or counted yet.
+    # They return the decision that it must raise, if any: each frame in a traceback takes time.
 
-    def _admit(self, key: Key, cost: Cost) -> None:
-        if not self._only_asks:
-            self._fill(self._limiter._hold(key, cost, self._wait), key)
-        elif not (decision := self._limiter.hit(key, cost)):
-            if rest := self._observer.report(self._limiter, key, decision):
-                finish(rest)
-            raise _refusal_error()(decision)
+    def _admit(self, key: Key, cost: Cost) -> Decision | None:
+        if self._only_asks:
+            if decision := self._limiter.hit(key, cost):
+                return None
+        elif (full := self._full_queue(key, cost)) is None:
+            return self._fill(self._limiter._hold(key, cost, self._wait), key)
+        else:
+            decision = full
+        if rest := self._observer.report(self._limiter, key, decision):
+            finish(rest)
+        return decision
 
-    async def _admit_async(self, key: Key, cost: Cost) -> None:
-        if not self._only_asks:
-            await self._fill_async(self._limiter._hold(key, cost, self._wait), key)
-        elif not (decision := await self._limiter.hit_async(key, cost)):
-            if rest := self._observer.report(self._limiter, key, decision):
-                await rest
-            raise _refusal_error()(decision)
+    async def _admit_async(self, key: Key, cost: Cost) -> Decision | None:
+        if self._only_asks:
+            if decision := await self._limiter.hit_async(key, cost):
+                return None
+        elif (full := self._full_queue(key, cost)) is None:
+            return await self._fill_async(self._limiter._hold(key, cost, self._wait), key)
+        else:
+            decision = full
+        if rest := self._observer.report(self._limiter, key, decision):
+            await rest
+        return decision
 
-    def _fill(self, grant: Grant, key: Key) -> None:
-        finish(self._fill_async(grant, key, BLOCKING))
+    def _full_queue(self, key: Key, cost: Cost) -> Decision | None:
+        """A leaky bucket's refusal, counted, if a quick look on this host finds one."""
+        if self._wait is not False or self._observer.dry_run:
+            return None
+        route = self._limiter._route()
+        if route.runner is not None or (decision := self._limiter.peek(key, cost)):
+            return None
+        return route.conclude([decision])
 
-    async def _fill_async(self, grant: Grant, key: Key, io: Io = AWAITING) -> None:
+    def _fill(self, grant: Grant, key: Key) -> Decision | None:
+        return finish(self._fill_async(grant, key, BLOCKING))
+
+    async def _fill_async(self, grant: Grant, key: Key, io: Io = AWAITING) -> Decision | None:
         decision = await self._observer.enter(io, grant, self._limiter, key)
-        if not decision and not self._observer.dry_run:
-            raise _refusal_error()(decision)
-
-
-@cache
-def _refusal_error() -> Callable[[Decision], RateLimitExceeded]:
-    from ._web.errors import refusal_error
-
-    return refusal_error
+        return None if decision or self._observer.dry_run else decision
 
 
 def _is_own_parameter(function: Any, name: str) -> bool:

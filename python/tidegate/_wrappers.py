@@ -78,14 +78,16 @@ def parameters_of(function: FunctionType) -> Parameters:
 
 _SPEND = """\
 if not $acquire_here({key}, {cost}, None):
-    {await_}$admit({key}, {cost})
+    if ($refused := {await_}$admit({key}, {cost})) is not None:
+        raise $refusal_error($refused)
 {run}
 """
 _HOLD = """\
 $grant = $hold({key}, {cost}, $wait)
 try:
     if not $grant._try():
-        {await_}$fill($grant, {key})
+        if ($refused := {await_}$fill($grant, {key})) is not None:
+            raise $refusal_error($refused)
 {indented_run}
 finally:
     {leave}
@@ -146,7 +148,7 @@ def write_wrapper(function: Any, shape: Shape, values: Mapping[str, object]) -> 
     name = getattr(function, "__name__", type(function).__name__)
     code = code.replace(co_name=name, co_qualname=getattr(function, "__qualname__", name))
     # Frameworks look up postponed annotations in the globals of the function they are handed.
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    namespace = getattr(inspect.unwrap(function), "__globals__", globals())
     wrapper = FunctionType(code, namespace, closure=closure)
     if shape.parameters is not ANY_PARAMETERS:
         wrapper.__defaults__, wrapper.__kwdefaults__ = (

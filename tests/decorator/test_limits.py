@@ -105,6 +105,15 @@ def test_a_wait_known_to_be_too_long_fails_at_once(kind, clock):
 
 
 @every_kind
+def test_a_full_leaky_bucket_refuses_at_once(kind, clock):
+    heard = []
+    limited = rate_limit(LeakyBucket(1, 2), on_refusal=heard.append)(kind(done))
+    assert limited.limiter.try_acquire(cost=2)
+    assert refusal(limited).retry_after == 1
+    assert (len(heard), limited.limiter.stats().refused) == (1, 1)
+
+
+@every_kind
 def test_a_permit_covers_the_body_however_it_ends(kind, clock):
     permit = Concurrency(1)
     assert not run(rate_limit(permit)(kind(permit.peek)))
