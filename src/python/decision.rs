@@ -21,6 +21,8 @@ pub struct Decision {
     pub recovery: u64,
 }
 
+type Pickled = (u8, bool, [u64; 6]);
+
 /// Rounded so that waiting this long is always enough.
 fn seconds(nanos: u64) -> f64 {
     const EXACT_BELOW: u64 = 1 << 51;
@@ -256,10 +258,7 @@ impl Decision {
         self.public_fields().into_pyobject(py)?.hash()
     }
 
-    fn __reduce__<'py>(
-        &self,
-        py: Python<'py>,
-    ) -> PyResult<(Bound<'py, PyAny>, (u8, bool, [u64; 6]))> {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Pickled)> {
         let Self {
             verdict: v,
             limit,

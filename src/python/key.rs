@@ -13,10 +13,12 @@ use crate::store::Table;
 
 const NONE: u8 = Table::NO_KEY;
 /// Whatever reads as text: `42`, `"42"` and `b"42"` are one key.
-pub const TEXT: u8 = b's';
+const TEXT: u8 = b's';
 /// Each item follows, with its length in four bytes before it.
 const TUPLE: u8 = b't';
 const DEEPEST_TUPLE: u32 = 32;
+
+static UUID: Import = Import::new("uuid", "UUID");
 
 pub type Encoded = SmallVec<[u8; 48]>;
 
@@ -25,17 +27,20 @@ pub fn hash(table: &Table, key: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
     let Some(key) = key else {
         return Ok(table.keyless_hash());
     };
-    if let Ok(text) = key.cast_exact::<PyString>()
-        && let Ok(text) = text.to_str()
-    {
+    if let Some(text) = plain_text(key) {
         return Ok(table.hash(TEXT, text.as_bytes()));
     }
     hash_other(table, key)
 }
 
-#[inline]
-pub fn hash_number(table: &Table, number: i64) -> u64 {
-    table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes())
+/// A failed cast costs two reference counts, so the type is tested first.
+#[inline(always)]
+fn plain_text<'a>(key: &'a Bound<'_, PyAny>) -> Option<&'a str> {
+    if key.is_exact_instance_of::<PyString>() {
+        key.cast_exact::<PyString>().ok()?.to_str().ok()
+    } else {
+        None
+    }
 }
 
 #[inline(never)]
@@ -43,7 +48,16 @@ fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
     if key.is_exact_instance_of::<PyInt>()
         && let Ok(number) = key.extract::<i64>()
     {
-        return Ok(hash_number(table, number));
+        return Ok(table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes()));
+    }
+    if UUID.is_type_of(key) {
+        return Ok(table.hash(
+            TEXT,
+            uuid_of(key)?
+                .hyphenated()
+                .encode_lower(&mut [0; 36])
+                .as_bytes(),
+        ));
     }
     let mut encoded = Encoded::new();
     append(&mut encoded, key, 0)?;
@@ -70,28 +84,34 @@ pub fn encode(out: &mut Encoded, key: Option<&Bound<'_, PyAny>>) -> PyResult<()>
     append(out, key, 0)
 }
 
+#[inline(always)]
 fn append(out: &mut Encoded, key: &Bound<'_, PyAny>, depth: u32) -> PyResult<()> {
-    if key.is_none() {
-        out.push(NONE);
-    } else if let Ok(text) = key.cast_exact::<PyString>() {
+    if let Some(text) = plain_text(key) {
         out.push(TEXT);
-        append_text(out, text)?;
-    } else if let Ok(items) = key.cast::<PyTuple>() {
-        if depth == DEEPEST_TUPLE {
-            let message = format!("key nests tuples more than {DEEPEST_TUPLE} deep");
-            return Err(PyValueError::new_err(message));
-        }
-        out.push(TUPLE);
-        for item in items.iter_borrowed() {
-            let start = out.len() + 4;
-            out.extend_from_slice(&[0; 4]);
-            append(out, &item, depth + 1)?;
-            let length = u32::try_from(out.len() - start)?;
-            out[start - 4..start].copy_from_slice(&length.to_le_bytes());
-        }
+        out.extend_from_slice(text.as_bytes());
+    } else if key.is_none() {
+        out.push(NONE);
+    } else if key.is_instance_of::<PyTuple>() {
+        append_tuple(out, key.cast()?, depth)?;
     } else {
         out.push(TEXT);
         append_as_text(out, key)?;
+    }
+    Ok(())
+}
+
+fn append_tuple(out: &mut Encoded, items: &Bound<'_, PyTuple>, depth: u32) -> PyResult<()> {
+    if depth == DEEPEST_TUPLE {
+        let message = format!("key nests tuples more than {DEEPEST_TUPLE} deep");
+        return Err(PyValueError::new_err(message));
+    }
+    out.push(TUPLE);
+    for item in items.iter_borrowed() {
+        let start = out.len() + 4;
+        out.extend_from_slice(&[0; 4]);
+        append(out, &item, depth + 1)?;
+        let length = u32::try_from(out.len() - start)?;
+        out[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
     Ok(())
 }
@@ -108,8 +128,14 @@ fn append_text(out: &mut Encoded, text: &Bound<'_, PyString>) -> PyResult<()> {
     Ok(())
 }
 
+#[inline(always)]
+fn uuid_of(key: &Bound<'_, PyAny>) -> PyResult<uuid::Uuid> {
+    Ok(uuid::Uuid::from_u128(
+        key.getattr(intern!(key.py(), "int"))?.extract()?,
+    ))
+}
+
 fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
-    static UUID: Import = Import::new("uuid", "UUID");
     static IPV4: Import = Import::new("ipaddress", "IPv4Address");
     static IPV6: Import = Import::new("ipaddress", "IPv6Address");
     static DECIMAL: Import = Import::new("decimal", "Decimal");
@@ -125,8 +151,12 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
     } else if let Ok(text) = key.cast::<PyString>() {
         append_text(out, text)?;
     } else if key.is_instance(UUID.get(py)?)? {
-        let id = uuid::Uuid::from_u128(key.getattr(intern!(py, "int"))?.extract()?);
-        out.extend_from_slice(id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        out.extend_from_slice(
+            uuid_of(key)?
+                .hyphenated()
+                .encode_lower(&mut [0; 36])
+                .as_bytes(),
+        );
     } else if key.is_instance(IPV4.get(py)?)? || key.is_instance(IPV6.get(py)?)? {
         append_text(out, call(&py.get_type::<PyString>(), (key,))?.cast()?)?;
     } else {

@@ -39,17 +39,9 @@ type This<'a, 'py> = &'a Bound<'py, Core>;
 
 #[inline(always)]
 pub fn route_of<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
-    limiter
-        .get()
-        .current_route()
-        .map_or_else(|| bind(limiter), Ok)
-}
-
-impl Core {
-    #[inline(always)]
-    pub fn current_route(&self) -> Option<&Py<Route>> {
-        let route = self.routes.newest_first().next()?;
-        (route.get().epoch.load(Relaxed) == process::epoch()).then_some(route)
+    match limiter.get().routes.newest_first().next() {
+        Some(route) if route.get().epoch.load(Relaxed) == process::epoch() => Ok(route),
+        _ => bind(limiter),
     }
 }
 
@@ -229,14 +221,6 @@ impl Core {
 
     fn _route(this: &Bound<'_, Self>) -> PyResult<Py<Route>> {
         Ok(route_of(this)?.clone_ref(this.py()))
-    }
-
-    /// Makes the next call look up the state again. True if it had been looked up.
-    fn _unbind(&self) -> bool {
-        let route = self.routes.newest_first().next();
-        route
-            .inspect(|route| route.get().epoch.store(0, Relaxed))
-            .is_some()
     }
 
     /// The table of a private limiter: the first one offered.

@@ -41,6 +41,14 @@ impl Import {
         Ok(found?.bind(py))
     }
 
+    /// Whether this is the object's exact type. False until the first `get`, so it imports nothing.
+    #[inline]
+    pub fn is_type_of(&self, object: &Bound<'_, PyAny>) -> bool {
+        self.found
+            .get(object.py())
+            .is_some_and(|class| class.as_ptr() == object.get_type_ptr().cast())
+    }
+
     pub fn call<'py, A>(&self, py: Python<'py>, arguments: A) -> PyResult<Bound<'py, PyAny>>
     where
         A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,

@@ -23,7 +23,7 @@ fn chain_of(hash: u64, chains: u32) -> u32 {
 
 /// Starts loading something that will be needed soon.
 #[inline(always)]
-fn prefetch<T>(place: Option<&T>) {
+pub(super) fn prefetch<T>(place: Option<&T>) {
     #[cfg(target_arch = "x86_64")]
     if let Some(place) = place {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -1,6 +1,7 @@
 //! Finds a record for a new key: one that has recovered, a new one, or at last the least used.
 //! All of this runs under the table's lock.
 
+use super::index::prefetch;
 use super::record::{Form, Record, State};
 use super::{Clock, Table};
 use crate::algorithm::{Entry, holder_of};
@@ -11,6 +12,7 @@ const GLANCE: u32 = 4;
 const SAMPLED_RUNS: u32 = 8;
 /// And at up to this many, if all that it finds are paused or hold permits.
 const MOST_RUNS: u32 = 64;
+const SMALL: u32 = MOST_RUNS * GLANCE;
 /// While there is room, a record is left this long after it recovers. Keys that recover between
 /// their calls would otherwise keep taking each other's records.
 const IDLE_NANOS: u64 = 5_000_000;
@@ -136,16 +138,22 @@ impl Table {
             return None;
         }
         let mut least = None;
-        let mut draw = hash;
-        for run in 0..MOST_RUNS {
-            draw = draw.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
-            let mut first = u32::try_from(((draw >> 32) * u64::from(made)) >> 32).ok()?;
-            if made <= MOST_RUNS * GLANCE {
+        // The links of the records in one run.
+        let sample = |run: u32| {
+            let draw = (hash ^ u64::from(run)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+            let first = match made {
                 // A small table is read in order, so that no record is missed.
-                first = (self.header().hand.get() % made + run * GLANCE) % made;
-            }
-            for number in first..first.saturating_add(GLANCE) {
-                let link = link_of(if number < made { number } else { number % made });
+                ..=SMALL => self.header().hand.get() % made + run * GLANCE,
+                _ => u32::try_from((draw * u64::from(made)) >> 32).unwrap_or(0) / GLANCE * GLANCE,
+            };
+            (first..first.saturating_add(GLANCE))
+                .map(move |number| link_of(if number < made { number } else { number % made }))
+        };
+        for link in (0..SAMPLED_RUNS).flat_map(|run| sample(run).step_by(2)) {
+            prefetch(self.record(link));
+        }
+        for run in 0..MOST_RUNS {
+            for link in sample(run) {
                 let record = self.record(link)?;
                 let state = record.state();
                 let free = match self.standing(record, state, now, rank) {

@@ -11,13 +11,12 @@ use std::sync::OnceLock;
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyString, PyType};
+use pyo3::types::PyType;
 
-use crate::algorithm::{Ask, FOREVER, Permits, Policy};
-use crate::python::key::{TEXT, hash_number};
+use crate::algorithm::{Permits, Policy};
+use crate::python::calls::try_here;
 use crate::python::limiter::Core;
 use crate::python::policy::PyPolicy;
-use crate::python::route::Brief;
 
 const HOT_METHODS: [&CStr; 8] = [
     c"try_acquire",
@@ -91,53 +90,17 @@ unsafe extern "C" fn try_acquire(
             let py = Python::assume_attached();
             let limiter = Borrowed::from_ptr(py, this).cast_unchecked::<Core>();
             let key = (count == 1).then(|| Borrowed::from_ptr(py, *arguments));
-            if let Some(allowed) = try_quickly(limiter.get(), key) {
-                return ffi::PyBool_FromLong(allowed.into());
+            match try_here(&limiter, key.as_deref(), None) {
+                Ok(Some(allowed)) => return ffi::PyBool_FromLong(allowed.into()),
+                Ok(None) => {}
+                Err(error) => {
+                    error.restore(py);
+                    return null_mut();
+                }
             }
         }
         GENERAL.get().map_or(null_mut(), |general| {
             general(this, arguments, count, keywords)
         })
     }
-}
-
-/// Cannot fail, and owns no Python reference. None, with nothing changed, for any other call.
-#[inline(always)]
-fn try_quickly(limiter: &Core, key: Option<Borrowed<'_, '_, PyAny>>) -> Option<bool> {
-    let route = limiter.current_route().filter(|_| limiter.plain)?.get();
-    let place = route.sole.as_ref()?;
-    let hash = match key {
-        None => place.table.keyless_hash(),
-        // SAFETY: the object is live, and a `str` keeps its UTF-8 form for as long as it lives.
-        Some(key) if key.is_exact_instance_of::<PyString>() => unsafe {
-            let mut length = 0;
-            let text = ffi::PyUnicode_AsUTF8AndSize(key.as_ptr(), &raw mut length);
-            if text.is_null() {
-                ffi::PyErr_Clear();
-                return None;
-            }
-            place.table.hash(
-                TEXT,
-                std::slice::from_raw_parts(text.cast(), length.unsigned_abs()),
-            )
-        },
-        Some(key) if key.is_exact_instance_of::<PyInt>() => {
-            let mut overflow = 0;
-            // SAFETY: the object is a live `int`, for which this sets no exception.
-            let number =
-                unsafe { ffi::PyLong_AsLongLongAndOverflow(key.as_ptr(), &raw mut overflow) };
-            (overflow == 0).then(|| hash_number(&place.table, number))?
-        }
-        Some(_) => return None,
-    };
-    let outcome = Brief::of(&place.decide::<false>(
-        hash,
-        Ask {
-            cost: 1,
-            spend: true,
-            longest_turn: FOREVER,
-        },
-    ));
-    route.count(outcome);
-    Some(outcome.allowed)
 }
