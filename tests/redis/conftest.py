@@ -36,6 +36,8 @@ def open_store():
 
     yield open_store
     for store in stores:
+        # Otherwise permits that a test leaves are renewed at a port that is no longer its own.
+        store._session().ledger._holdings.clear()
         store.close()
 
 

@@ -102,6 +102,11 @@ def test_keys_spread_whatever_they_start_with(cluster, store, call, stem):
         assert len(client.keys(f"{store._options.prefix}:*")) > 50
 
 
+def test_a_long_batch_keeps_its_order_through_redirections(store, call):
+    limiter = FixedWindow(50, 3600, store=store)
+    assert call(limiter.try_acquire_many, list(range(30)) * 100) == [True] * 1500 + [False] * 1500
+
+
 def test_members_with_one_key_are_one_script(cluster, store, call):
     limiter = Limiter.parse("9/minute; 20/hour; 50/day", store=store)
     call(limiter.hit)

@@ -134,15 +134,18 @@ def test_permits_from_an_outage_count_after_it(open_store, server, client, on_er
         wait_until(lambda: limiter.peek().remaining == 2)
     wait_until(lambda: not client.keys())
     server.stop()
-    assert limiter.hit(cost=3)
+    assert limiter.peek(cost=3)
 
 
 def test_leaving_a_block_never_raises_for_an_outage(open_store, server):
-    limiter = pool(open_store(server.url, on_error="raise"))
+    store = open_store(server.url, on_error="raise", lease=0.2)
+    limiter = pool(store)
     with limiter:
         server.stop()
     with pytest.raises(StoreUnavailable):
         limiter.hit()
+    # Once the lease has lapsed there is nothing left to tell Redis.
+    wait_until(lambda: not store._session().ledger._holdings)
 
 
 def test_a_lost_reply_leaks_no_permit(open_store, proxy, client, call):

@@ -21,7 +21,7 @@ from tidegate import (
     SlidingWindow,
     TokenBucket,
 )
-from tidegate.redis import _refusals
+from tidegate.redis import _node, _refusals
 from tidegate.testing import ManualClock
 
 from .tools import output_of, scripts_run
@@ -139,6 +139,14 @@ def test_a_burst_of_threads_is_no_outage(open_store, server):
     with ThreadPoolExecutor(300) as threads, server.client() as client:
         assert sum(threads.map(burst, range(300))) == 1000
         assert len(client.client_list()) <= 65
+
+
+def test_a_queue_for_connections_is_no_outage(open_store, proxy, monkeypatch):
+    monkeypatch.setattr(_node, "_MOST_LINKS", 1)
+    proxy.reply_delay = 0.05
+    limiter = FixedWindow(25, 3600, store=open_store(proxy.url, timeout=0.75, on_error="raise"))
+    with ThreadPoolExecutor(30) as threads:
+        assert sum(threads.map(limiter.try_acquire, [None] * 30)) == 25
 
 
 def test_gevent(server):

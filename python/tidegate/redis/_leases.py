@@ -10,7 +10,8 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from itertools import count, islice
+from itertools import count
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -37,9 +38,7 @@ def _permits_of(lease: bytes) -> int:
 
 
 def _take_some(leases: set[bytes]) -> list[bytes]:
-    some = list(islice(leases, _MOST_RECORDS))
-    leases.difference_update(some)
-    return some
+    return [leases.pop() for _ in range(min(len(leases), _MOST_RECORDS))] if leases else []
 
 
 class _Holding:
@@ -58,13 +57,13 @@ class _Holding:
         self.to_renew: set[bytes] = set()
         #: When to drop these once more, in case the first drop overtook the script that grants.
         self.in_doubt: dict[bytes, float] = {}
-        self.renewed_at = self._held_at = monotonic()
+        self._empty_since = 0.0
 
     def has_news(self) -> bool:
         return bool(self.to_drop or self.to_add or self.to_renew)
 
-    def remove(self, lease: bytes) -> bool:
-        """Returns whether the stand-in counts it."""
+    def note_gone(self, lease: bytes) -> None:
+        """For one that has been taken out of `leases`."""
         self.total -= _permits_of(lease)
         self.to_add.discard(lease)
         self.to_renew.discard(lease)
@@ -72,17 +71,11 @@ class _Holding:
             self.private.remove(lease)
         else:
             self.to_drop.add(lease)
-        return self.leases.pop(lease)
 
     def tick(self, now: float) -> None:
-        lease_seconds = self.store._options.lease
-        if self.leases or self.in_doubt:
-            self._held_at = now
-        elif now - self._held_at > 2 * lease_seconds:
+        self._empty_since = 0.0 if self.leases or self.in_doubt else self._empty_since or now
+        if self._empty_since and now - self._empty_since > self.store._options.lease:
             self.to_drop.clear()  # They have lapsed by themselves.
-        if now - self.renewed_at >= lease_seconds / _RENEWALS_A_LEASE:
-            self.to_renew = self.leases.keys() - self.private - self.to_add
-            self.renewed_at = now
         for lease in [lease for lease, due in self.in_doubt.items() if due <= now]:
             del self.in_doubt[lease]
             self.to_drop.add(lease)
@@ -118,10 +111,12 @@ class Ledger:
         self.holder = int.from_bytes(self._mark) | 1
         self._serials = count()
         self._holdings: dict[bytes, _Holding] = {}
+        self._unsettled: set[bytes] = set()
         # Re-entrant, because collecting garbage can end a generator that holds a permit.
         self.lock = threading.RLock()
         self._urgent = threading.Event()
-        self._tick_seconds = _LONGEST_TICK_SECONDS
+        self._shortest_lease = inf
+        self._renewed_at = monotonic()
         self._has_keeper = False
 
     def held(self, name: bytes) -> int:
@@ -139,8 +134,10 @@ class Ledger:
         with self.lock:
             holding = self._holdings.get(name)
             while holding and holding.leases and permits > 0:
-                lease = next(reversed(holding.leases))
-                stands_in, kept = holding.remove(lease), max(0, _permits_of(lease) - permits)
+                self._unsettled.add(name)
+                lease, stands_in = holding.leases.popitem()
+                holding.note_gone(lease)
+                kept = max(0, _permits_of(lease) - permits)
                 if kept:
                     self._add_private(holding, kept, stands_in)
                 permits -= _permits_of(lease)
@@ -157,7 +154,10 @@ class Ledger:
                 message.adds = _take_some(holding.to_add)
                 message.drops = () if holding.to_add else _take_some(holding.to_drop)
                 message.renewals = _take_some(holding.to_renew) if renew else ()
-                self._discard_if_empty(name, holding)
+                if not renew:
+                    self._discard_if_empty(name, holding)
+                    if holding.to_drop:
+                        self.hurry()
         return message
 
     def delivered(self, message: Message, *, granted: bool, stands_in: bool, lost: bytes) -> None:
@@ -173,7 +173,8 @@ class Ledger:
             self._note_sent(holding, [*message.adds, *message.renewals])
             for start in range(0, len(lost), _LEASE_BYTES):
                 if (lease := lost[start : start + _LEASE_BYTES]) in holding.leases:
-                    standing_in += holding.remove(lease) * _permits_of(lease)
+                    standing_in += holding.leases.pop(lease) * _permits_of(lease)
+                    holding.note_gone(lease)
         if standing_in:
             _give_back_here((*holding.part[:2], standing_in, 0))
 
@@ -197,9 +198,7 @@ class Ledger:
 
     def renew_all(self) -> None:
         """After an outage, in which Redis may have lost them."""
-        with self.lock:
-            for holding in list(self._holdings.values()):
-                holding.renewed_at = float("-inf")
+        self._renewed_at = -inf
         self.hurry()
 
     def _new_lease(self, permits: int) -> bytes:
@@ -221,14 +220,15 @@ class Ledger:
                 self.hurry()
 
     def _holding(self, name: bytes, part: Part) -> _Holding:
+        self._unsettled.add(name)
         if holding := self._holdings.get(name):
             return holding
         holding = self._holdings[name] = _Holding(part)
-        if (tick := holding.store._options.lease / 10) < self._tick_seconds:
-            self._tick_seconds = tick
+        if holding.store._options.lease < self._shortest_lease:
+            self._shortest_lease = holding.store._options.lease
             self.hurry()
         if not self._has_keeper:
-            self._has_keeper = True
+            self._has_keeper, self._renewed_at = True, monotonic()
             atexit.register(self._give_back_all)
             self._has_keeper = in_background("leases", self._keep)
         return holding
@@ -236,23 +236,41 @@ class Ledger:
     def _discard_if_empty(self, name: bytes, holding: _Holding) -> None:
         if not (holding.leases or holding.to_drop or holding.in_doubt):
             self._holdings.pop(name, None)
+            self._unsettled.discard(name)
 
     def _keep(self) -> None:
         while True:
-            self._urgent.wait(self._tick_seconds)
+            self._urgent.wait(min(_LONGEST_TICK_SECONDS, self._shortest_lease / 10))
             self._urgent.clear()
             if os.getpid() != self._pid:
                 return  # Under gevent this is a greenlet, which a fork copies.
             with self.lock:
                 if not self._holdings:
                     self._has_keeper = False
+                    self._unsettled.clear()
                     atexit.unregister(self._give_back_all)
                     return
-                now, holdings = monotonic(), self._holdings.copy()
-                for name, holding in holdings.items():
-                    holding.tick(now)
-                    self._discard_if_empty(name, holding)
-            self._tell(list(holdings.values()), at_exit=False)
+                holdings = self._with_news(monotonic())
+            self._tell(holdings, at_exit=False)
+
+    def _with_news(self, now: float) -> list[_Holding]:
+        """Between renewals, this looks only at the keys that have had something happen."""
+        if now - self._renewed_at >= self._shortest_lease / _RENEWALS_A_LEASE:
+            self._renewed_at = now
+            for name, holding in self._holdings.copy().items():
+                holding.to_renew = holding.leases.keys() - holding.private - holding.to_add
+                self._unsettled.add(name)
+        names, self._unsettled, found = self._unsettled, set(), []
+        for name in names:
+            if name not in self._holdings:
+                continue
+            holding = self._holdings[name]
+            holding.tick(now)
+            self._discard_if_empty(name, holding)
+            if holding.has_news() or holding.in_doubt:
+                self._unsettled.add(name)
+                found.append(holding)
+        return found
 
     def _give_back_all(self) -> None:
         """Spares other processes the wait for the leases to lapse."""

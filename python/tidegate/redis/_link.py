@@ -73,10 +73,13 @@ class Link:
         self._reader.feed(data)
         return True
 
-    def exchange(self, data: bytes, commands: Iterable[Command], deadline: float) -> None:
-        """Send the packed commands, and wait for the reply to each."""
-        if rest := self.send_some(data):
-            self._socket.settimeout(max(deadline - monotonic(), 0.001))
+    def exchange(self, data: bytes, commands: Iterable[Command], seconds: float) -> None:
+        """Send the packed commands, and wait that long for the replies."""
+        rest = self.send_some(data)
+        # Not before the write: with many threads, this one may have waited long for the GIL.
+        deadline = monotonic() + seconds
+        if rest:
+            self._socket.settimeout(max(seconds, 0.001))
             try:
                 self._socket.sendall(rest)
             except TimeoutError:

@@ -47,6 +47,7 @@ class Node:
         self._idle: deque[Link] = deque()
         self._pooled: WeakSet[Link] = WeakSet()
         self._connecting = 0
+        self._given_back_at = 0.0
         self._waiters: deque[Future[Link]] = deque()
         self._lock = threading.RLock()
 
@@ -72,16 +73,26 @@ class Node:
         self._serve()
         return waiter
 
-    def wait_for_link(self, deadline: float) -> Link:
-        waiter = self.request_link()
+    def wait_for_link(self, seconds: float) -> tuple[Link, float]:
+        """A link, and what is left of the seconds.
+
+        They start again whenever Redis answers another caller: a long queue is no outage.
+        """
+        waiter, started = self.request_link(), monotonic()
+
+        def left() -> float:
+            return max(started, self._given_back_at) + seconds - monotonic()
+
         try:
-            wait([waiter], deadline - monotonic())
+            while not wait([waiter], left()).done and left() > 0:
+                pass
         except BaseException:
             self.withdraw(waiter)
             raise
         if waiter.cancel():
             raise NoAnswer()
-        return waiter.result()
+        link = waiter.result()
+        return link, seconds if self._given_back_at > started else left()
 
     def withdraw(self, waiter: Future[Link]) -> None:
         if not waiter.cancel() and not waiter.exception():
@@ -90,6 +101,7 @@ class Node:
     def give_back(self, link: Link) -> None:
         self._idle.append(link)
         if self._waiters:
+            self._given_back_at = monotonic()
             self._serve()
 
     def disown(self, link: Link) -> None:

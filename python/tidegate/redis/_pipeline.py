@@ -40,10 +40,10 @@ class Pipelines:
         self._topology = transport.topology
         self._all: dict[tuple[AbstractEventLoop, Node], Pipeline] = {}
 
-    def ask(self, command: Command) -> Future[None]:
+    def ask(self, command: Command, node: Node | None = None) -> Future[None]:
         """Done when the command has its reply. Cancelling it leaves the connection as it is."""
         loop = get_running_loop()
-        node = self._topology.only_node or self._topology.node_for(command.name)
+        node = node or self._topology.only_node or self._topology.node_for(command.name)
         future = command.future = loop.create_future()
         if outage := node.outage:
             command.reply = outage
@@ -51,6 +51,10 @@ class Pipelines:
         else:
             (self._all.get((loop, node)) or self._add(loop, node)).submit(command)
         return future
+
+    def ask_many(self, commands: Iterable[Command]) -> list[Future[None]]:
+        batches = self._topology.batches(commands).items()
+        return [self.ask(command, node) for node, batch in batches for command in batch]
 
     def close(self) -> None:
         for pipeline in self._all.copy().values():
@@ -87,6 +91,8 @@ class Pipeline:
         self._timer: TimerHandle | None = None
         self._flush_is_due = False
         self._can_watch_sockets = True
+        self._for_thread: list[Command] = []
+        self._thread_is_busy = False
 
     def submit(self, command: Command) -> None:
         self._queued.append(command)
@@ -142,7 +148,7 @@ class Pipeline:
             if room and self._queued:
                 self._send_queued()
         elif not self._link:
-            self._on_thread(batch, lambda: self._transport.ask_many(batch))
+            self._hand_to_thread(batch)
         else:
             was_blocked = bool(self._unsent)
             self._under_way += batch
@@ -187,9 +193,7 @@ class Pipeline:
             return False
         self._node.has_answered |= received
         if errors:
-            transport = self._transport
-            deadline = monotonic() + transport.timeout
-            self._on_thread(errors, lambda: transport.follow_up(self._node, errors, deadline))
+            self._hand_to_thread(errors)
         if self._queued:
             self._flush()
         return received and self._link is link
@@ -266,15 +270,30 @@ class Pipeline:
         self._transport.fail(self._node, era, commands, error)
         _wake(commands)
 
-    def _on_thread(self, commands: list[Command], work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            finally:
-                self._from_thread(_wake, commands)
+    def _hand_to_thread(self, commands: list[Command]) -> None:
+        """For commands with an error for a reply, or none. One thread at a time keeps the order."""
+        self._for_thread += commands
+        if self._thread_is_busy or not self._for_thread:
+            return
+        commands, self._for_thread, self._thread_is_busy = self._for_thread, [], True
+        transport = self._transport
 
-        if not in_background("send", run):
-            run()
+        def work() -> None:
+            try:
+                if self._can_watch_sockets:
+                    transport.follow_up(self._node, commands, monotonic() + transport.timeout)
+                else:
+                    transport.ask_many(commands)
+            finally:
+                self._from_thread(self._thread_is_done, commands)
+
+        if not in_background("send", work):
+            work()
+
+    def _thread_is_done(self, commands: list[Command]) -> None:
+        self._thread_is_busy = False
+        _wake(commands)
+        self._hand_to_thread([])
 
     def _from_thread(self, callback: Callable[..., object], *arguments: object) -> bool:
         """False if the loop has closed."""

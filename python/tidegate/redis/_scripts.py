@@ -77,7 +77,7 @@ def packed(commands: Iterable[Command], known: set[Script], now: float) -> bytes
 
 
 # A write, because a replica or a Redis that is out of memory still answers reads.
-_PROBE = Script(b"redis.call('SET', KEYS[1], '', 'PX', ARGV[1]) return ''", 1)
+_PROBE = Script(b"redis.call('SET', KEYS[1], ARGV[1]) redis.call('DEL', KEYS[1]) return ''", 1)
 _ASKING = Script(b"", 0)
 _ASKING.by_digest = _ASKING.by_source = b"*1\r\n" + bulk(b"ASKING")
 

@@ -18,7 +18,7 @@ from ._failures import SLOT_IS_SPLIT, Failure
 from ._leases import Ledger
 from ._pipeline import Pipelines
 from ._refusals import Refusals
-from ._transport import Transport
+from ._transport import MOST_UNDER_WAY, Transport
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -143,9 +143,11 @@ class Session:
             elif blocking:
                 self._transport.ask_many(calls)
             else:
-                futures += map(self._pipelines.ask, calls)
-                for future in futures:
-                    await future
+                # In steps, so that no command overtakes many that are being redirected.
+                for start in range(0, len(calls), MOST_UNDER_WAY):
+                    futures = self._pipelines.ask_many(calls[start : start + MOST_UNDER_WAY])
+                    for future in futures:
+                        await future
         except BaseException:
             for future in futures:
                 if not future.get_loop().is_closed():

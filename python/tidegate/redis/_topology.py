@@ -17,7 +17,10 @@ from ._failures import Misdirected, failure_of
 from ._node import Node
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from ._address import Address, Host
+    from ._scripts import Command
 
 
 class Topology:
@@ -36,6 +39,15 @@ class Topology:
 
     def node_for(self, name: bytes) -> Node:
         return self._first
+
+    def batches(self, commands: Iterable[Command]) -> dict[Node, list[Command]]:
+        """Those of one key stay together and in order, even if the slots change meanwhile."""
+        nodes: dict[bytes, Node] = {}
+        batches: dict[Node, list[Command]] = {}
+        for command in commands:
+            node = nodes.setdefault(command.name, self.node_for(command.name))
+            batches.setdefault(node, []).append(command)
+        return batches
 
     def redirected(self, slot: int, host: Host, *, for_good: bool) -> Node:
         """The node that a MOVED or ASK reply names."""

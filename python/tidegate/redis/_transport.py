@@ -38,18 +38,15 @@ class Transport:
         """`quietly` goes past the breaker, and does not trip it."""
         node = self.topology.only_node or self.topology.node_for(command.name)
         now = monotonic()
-        self._exchange(node, (command,), node.scripts, now + self.timeout, quietly)
+        self._exchange(node, (command,), node.scripts, self.timeout, quietly)
         if type(command.reply) is not bytes:
             self.follow_up(node, (command,), now + self.timeout, quietly)
 
     def ask_many(self, commands: Sequence[Command], *, quietly: bool = False) -> None:
-        batches: dict[Node, list[Command]] = {}
-        for command in commands:
-            batches.setdefault(self.topology.node_for(command.name), []).append(command)
-        for node, batch in batches.items():
+        for node, batch in self.topology.batches(commands).items():
             for start in range(0, len(batch), MOST_UNDER_WAY):
                 some, deadline = batch[start : start + MOST_UNDER_WAY], monotonic() + self.timeout
-                self._exchange(node, some, node.scripts, deadline, quietly)
+                self._exchange(node, some, node.scripts, self.timeout, quietly)
                 self.follow_up(node, some, deadline, quietly)
 
     def follow_up(
@@ -86,7 +83,7 @@ class Transport:
                 self.fail(node, node.era, [command], mistake, quietly)
         for target, batch in batches.items():
             known = set() if target is node else target.scripts
-            self._exchange(target, batch, known, deadline, quietly)
+            self._exchange(target, batch, known, deadline - monotonic(), quietly)
             batch = [command for command in batch if command.name]
             self.follow_up(target, batch, deadline, quietly, resends - 1)
 
@@ -114,7 +111,7 @@ class Transport:
         node: Node,
         commands: Sequence[Command],
         known: set[Script],
-        deadline: float,
+        seconds: float,
         quietly: bool,
     ) -> None:
         if (outage := node.outage) and not quietly:
@@ -123,8 +120,9 @@ class Transport:
             return
         link = None
         try:
-            link = node.idle_link() or node.wait_for_link(deadline)
-            link.exchange(packed(commands, known, monotonic()), commands, deadline)
+            if not (link := node.idle_link()):
+                link, seconds = node.wait_for_link(seconds)
+            link.exchange(packed(commands, known, monotonic()), commands, seconds)
         except BaseException as error:
             if link:
                 link.close()
