@@ -32,9 +32,9 @@ LEDGER = 10**12
 WARM_UP_ROUNDS = 2 * len(TIMED)
 #: How much each measure may exceed its value after the warm-up.
 ALLOWANCE = {
-    "resident bytes": 16 * 2**20,
+    "private bytes": 8 * 2**20,
     "segment bytes": 2**20,
-    "Python blocks": 3000,
+    "Python blocks": 500,
     "tracked objects": 300,
     "references to the key": 0,
     "references to limiters": 0,
@@ -150,9 +150,11 @@ class Soak:
 
     def measure(self):
         gc.collect()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
         limiters = [self.permits, self.ledger, self.gate, self.paced, *sum(self.pairs, ())]
         return {
-            "resident bytes": int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE,
+            "private bytes": (resident - shared) * mmap.PAGESIZE,
             "segment bytes": sum(os.stat(path).st_size for path in segment_files()),
             "Python blocks": sys.getallocatedblocks(),
             "tracked objects": len(gc.get_objects()),
@@ -180,9 +182,10 @@ def soak(seconds, keys):
     last = subject.measure()
     print(f"{rounds + 1} rounds of {keys:,} new keys and 2 forks")
     print(f"{subject.grants:,} grants, {subject.cancellations:,} cancellations")
-    for name, allowance in ALLOWANCE.items():
+    for name in ALLOWANCE:
         print(f"{name}: {settled[name]:,} to {last[name]:,}")
-        assert last[name] <= settled[name] + allowance, f"{name} grew"
+    grown = [name for name in ALLOWANCE if last[name] > settled[name] + ALLOWANCE[name]]
+    assert not grown, grown
     print(*segment_files())
 
 
@@ -197,7 +200,9 @@ def main():
         return
     # Only another process can see what this one leaves behind.
     command = [sys.executable, "-m", __spec__.name, "--inner", *sys.argv[1:]]
-    done = subprocess.run(command, capture_output=True, text=True)
+    # Otherwise glibc comes to keep each thread's largest batch, which looks like growth.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     print(done.stdout, done.stderr, sep="", end="")
     assert (done.returncode, done.stderr) == (0, "")
     segment = done.stdout.splitlines()[-1]

@@ -8,6 +8,7 @@ from traceback import format_exc
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
+from ._errors import RateLimitExceeded
 from ._io import AWAITING
 from ._scope import caller
 from ._web.errors import json_body, refusal_in
@@ -77,6 +78,15 @@ class RateLimitMiddleware:
         self._ready = self._gate
         return self._gate
 
+    async def _start_or_fail(self, scope: Any, receive: _Receive, send: _Send) -> Gate:
+        try:
+            return self._start(scope)
+        except Exception:
+            if scope["type"] == "lifespan":
+                await receive()
+                await send({"type": "lifespan.startup.failed", "message": format_exc()})
+            raise
+
     def _inspect(self, app: Any, gate: Gate) -> None:
         stops = list(walk(app))
         check_views(getattr(stop.route, "endpoint", None) for stop in stops)
@@ -92,53 +102,52 @@ class RateLimitMiddleware:
 
     async def __call__(self, scope: Any, receive: _Receive, send: _Send) -> None:
         kind = scope["type"]
-        gate = self._ready
-        if gate is None:
-            try:
-                gate = self._start(scope)
-            except Exception:
-                if kind == "lifespan":
-                    await receive()
-                    await send({"type": "lifespan.startup.failed", "message": format_exc()})
-                raise
+        gate = self._ready or await self._start_or_fail(scope, receive, send)
         if kind != "http" and kind != "websocket":
             await self.app(scope, receive, send)
             return
 
-        outer = scope.get(LEDGER)
-        reply = scope[LEDGER] = _Reply(gate.settings, send)
-        ledger: Ledger = reply
-        if outer is not None and outer.collecting:
-            ledger = scope[LEDGER] = outer
-            gate.join(outer)
+        ledger: Ledger
+        ledger = reply = _Reply(settings := gate.settings, send)
+        decision = None
+        if LEDGER in scope and scope[LEDGER].collecting:
+            ledger = scope[LEDGER]
+            gate.join(ledger)
+        else:
+            scope[LEDGER] = reply
+            if gate.sole is not None and kind == "http":
+                decision = gate.sole.decide_at_once(scope, settings)
         try:
-            if kind == "http":
-                admitted = await gate.admit(AWAITING, scope, scope, ledger)
-            else:
-                admitted = await admit_all(gate.by_connection, AWAITING, scope, scope, ledger)
-                receive = limit_messages(gate.by_message, scope, scope, ledger, receive, reply.send)
-            if admitted:
-                await self.app(scope, receive, reply.send)
+            if decision is None:
+                if gate.limits and not await _admit(gate, scope, ledger):
+                    return await self._refuse(scope, receive, reply, ledger)
+                if kind == "websocket":
+                    limits = gate.by_message
+                    receive = limit_messages(limits, scope, scope, ledger, receive, reply.send)
+            elif decision and settings.headers:
+                reply.tightest, reply.style = decision, settings.headers
+            elif not decision:
+                reply.note_raised(decision)
+                return await self._refuse(scope, receive, reply, ledger)
+            await self.app(scope, receive, reply.send)
+            if reply.withheld is not None:
+                raise reply.withheld
         except Exception as error:
             refusal = refusal_in(error)
-            if refusal is None or (reply.begun and not reply.accepted):
-                if ledger is reply and not reply.begun:
+            if refusal is None or reply.answering or not (reply.collecting or reply.accepted):
+                if reply.collecting:
                     await reply.settle(AWAITING, 500)
                 raise
             ledger.note_raised(refusal.decision)
-            admitted = False
-        else:
-            if reply.withheld is not None:
-                ledger.note_raised(reply.withheld.decision)
-                admitted = False
+            await self._refuse(scope, receive, reply, ledger)
         finally:
+            if ledger is reply:
+                scope.pop(LEDGER, None)  # The server's `send` refers to the scope: a cycle.
             if reply.spends:
                 await reply.release(AWAITING)
-        if not admitted:
-            reply.withheld, reply.answering = None, True
-            await self._refuse(scope, receive, reply, ledger)
 
     async def _refuse(self, scope: Any, receive: _Receive, reply: _Reply, ledger: Ledger) -> None:
+        reply.withheld, reply.answering = None, True
         if scope["type"] == "websocket" and (reply.accepted or not can_deny(scope)):
             await reply.send(CLOSE)
             return
@@ -157,13 +166,14 @@ class RateLimitMiddleware:
 class _Reply(Ledger):
     """A ledger that finishes itself as the response goes by."""
 
-    begun = accepted = answering = False
-    #: A refusal whose answer from the app is being held back, for the middleware to replace.
-    withheld: Any = None
+    accepted = answering = False
 
     def __init__(self, defaults: Settings, send: _Send) -> None:
         self.defaults = self.settings = defaults
+        self.spends = ()
         self._send = send
+        #: A refusal whose answer from the app is being held back, for the middleware to replace.
+        self.withheld: RateLimitExceeded | None = None
 
     async def send(self, message: Any) -> None:
         if self.withheld is not None:
@@ -173,15 +183,17 @@ class _Reply(Ledger):
             status = message.get("status", 101)
             if status >= 400 and not self.answering and self._withholds(status):
                 return
-            self.collecting, self.begun, self.accepted = False, True, status == 101
+            self.collecting = False
+            if status == 101:
+                self.accepted = True
             if self.spends:
                 await self.settle(AWAITING, status)
-            if self.tightest is not None:
-                theirs = list(message.get("headers") or ())
-                headers = self.merge(status, theirs, self.raw_headers(), RAW_NAMES)
-                message = {**message, "headers": headers}
+            if (decision := self.tightest) is not None:
+                theirs = [*message.get("headers", ())]
+                ours = decision._raw_headers(self.style) if self.style else self.raw_headers()
+                message = {**message, "headers": self.merge(status, theirs, ours, RAW_NAMES)}
         elif self.spends:
-            if kind == "websocket.close" and not self.begun:
+            if kind == "websocket.close" and self.collecting:
                 await self.settle(AWAITING, 403)
             elif kind == "http.response.body" and not message.get("more_body"):
                 # Before the last bytes go, so that the client's next request finds the permit.
@@ -199,6 +211,12 @@ class _Reply(Ledger):
             return True
         self.note_raised(refusal.decision)
         return False
+
+
+def _admit(gate: Gate, scope: Any, ledger: Ledger) -> Awaitable[bool]:
+    if scope["type"] == "http":
+        return gate.admit(AWAITING, scope, scope, ledger)
+    return admit_all(gate.by_connection, AWAITING, scope, scope, ledger)
 
 
 def _frame_running(function: str, *packages: str) -> Any:

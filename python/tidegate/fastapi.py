@@ -81,6 +81,7 @@ class RateLimit:
 
     def __init__(self, limit: Any = None, **options: Unpack[Options]) -> None:
         self._limit = Limit({"limit": limit, **options}, _DEPENDENCY, namer_here())
+        self._has_defaults = self._limit.settings_under(DEFAULT_SETTINGS) is DEFAULT_SETTINGS
         keyword = Parameter.KEYWORD_ONLY
         self.__signature__ = Signature(
             [
@@ -104,10 +105,18 @@ class RateLimit:
         self, connection: HTTPConnection, response: Response, **provided: Any
     ) -> Decision | None:
         scope, limit = connection.scope, self._limit
-        ledger: Ledger | None = scope.get(LEDGER)
-        if ledger is None:
-            ledger = scope[LEDGER] = Ledger(DEFAULT_SETTINGS)
-            ledger.collecting = False
+        decision = None
+        if LEDGER in scope:
+            ledger: Ledger = scope[LEDGER]
+        else:
+            ledger = scope[LEDGER] = _Unhosted()
+            decision = limit.decide_at_once(scope, DEFAULT_SETTINGS) if self._has_defaults else None
+        if decision is not None:
+            ledger.latest = ledger.tightest = decision
+            if not decision:
+                raise await _refusal(connection, ledger)
+            response.raw_headers += decision._raw_headers()
+            return decision
         if limit.per_message and isinstance(connection, WebSocket):
             connection.receive = limit_messages(  # type: ignore[method-assign,assignment]
                 [limit], scope, connection, ledger, connection.receive, connection.send, provided
@@ -127,6 +136,15 @@ class RateLimit:
             if ledger.spends:
                 scope["fastapi_inner_astack"].push_async_callback(ledger.release, AWAITING)
         return ledger.latest
+
+
+class _Unhosted(Ledger):
+    """The ledger of a request that no middleware has seen."""
+
+    collecting = False
+    defaults = settings = DEFAULT_SETTINGS
+    style = DEFAULT_SETTINGS.headers
+    __init__ = object.__init__
 
 
 class _Answered(Exception):
@@ -207,7 +225,9 @@ def _check_keys(route: Any, prefix: str) -> None:
     known = {field.name for field in fields}
     known.update(compile_path(prefix + (getattr(route, "path", None) or ""))[2])
     for limit in _limits_on(route):
-        if limit.parameter and limit.parameter not in known:
+        methods = getattr(route, "methods", None) or ["GET"]
+        applies = any(limit.covers(method, route.path) for method in methods)
+        if applies and limit.parameter and limit.parameter not in known:
             raise unknown_parameter(limit.parameter, route.path)
 
 

@@ -81,7 +81,7 @@ class RateLimiter:
         check_views(app.view_functions.values())
         middleware = wsgi.RateLimitMiddleware(app.wsgi_app)
         middleware._gate = self._gate.without_limits()
-        app.wsgi_app = middleware  # type: ignore[method-assign,assignment]
+        app.wsgi_app = middleware  # type: ignore[method-assign]
         if self._gate.limits:
             app.before_request(self._admit)
         if not extensions:
@@ -127,9 +127,9 @@ class RateLimit:
             target.before_request(self._admit_to_blueprint)
             return target
         view: Any = target
-        if isinstance(view, type):
+        if isinstance(target, type):
             # Flask applies these to the function that `as_view` makes.
-            view.decorators = [*cast("Any", view).decorators, self]
+            view.decorators = [*view.decorators, self]
             return target
         if not callable(view):
             raise TypeError(f"a limit goes on a view or a Blueprint, not {view!r}")
@@ -207,4 +207,4 @@ def _watch_views(app: Flask) -> None:
         check_views([view_func])
         add_url_rule(rule, endpoint, view_func, *a, **k)
 
-    app.add_url_rule = add_checked  # type: ignore[method-assign,assignment]
+    app.add_url_rule = add_checked  # type: ignore[method-assign]

@@ -80,12 +80,14 @@ class _Reply(Ledger):
             lengths = (value for name, value in headers if name.lower() == "content-length")
             self.body_length = next((int(text) for text in lengths if text.isdecimal()), None)
         if self.tightest is not None:
-            headers = self.merge(int(status[:3]), headers, [*self.headers().items()], TEXT_NAMES)
+            headers = self.merge(int(status[:3]), [*headers], [*self.headers().items()], TEXT_NAMES)
         if exc_info is None:
             return self._start_response(status, headers)
         return self._start_response(status, headers, exc_info)
 
     def close(self, *, failed: bool = False) -> None:
+        if failed:
+            self.collecting = False
         try:
             if failed and isinstance(sys.exception(), Exception):
                 finish(self.settle(BLOCKING, 500))

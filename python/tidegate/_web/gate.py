@@ -55,6 +55,8 @@ class Gate:
             self.limits.append(Limit(self.inherited(given, "paths" in given), framework, named))
         self.by_message = [limit for limit in self.limits if limit.per_message]
         self.by_connection = [limit for limit in self.limits if not limit.per_message]
+        #: The only limit, if it shares this gate's settings and so can `decide_at_once` for it.
+        self.sole = self.limits[0] if len(self.limits) == 1 and not as_list(rules) else None
         #: As `Limit.admit`, which it is when there is only one.
         self.admit: Callable[[Io, Any, Any, Ledger], Coroutine[Any, Any, bool]]
         self.admit = self.limits[0].admit if len(self.limits) == 1 else self._admit_all

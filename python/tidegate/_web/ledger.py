@@ -104,7 +104,7 @@ class Ledger:
     def merge(
         self,
         status: int,
-        theirs: Sequence[tuple[AnyStr, AnyStr]],
+        theirs: list[tuple[AnyStr, AnyStr]],
         ours: list[tuple[AnyStr, AnyStr]],
         names: dict[AnyStr, bool],
     ) -> list[tuple[AnyStr, AnyStr]]:
@@ -113,11 +113,11 @@ class Ledger:
             if name.lower() in names:
                 break
         else:
-            return [*theirs, *ours]
+            return theirs + ours
         present = {name.lower() for name, _ in theirs} & names.keys()
         figures = {name for name in present if names[name]}
         if figures and status == 429 and self.tightest:
-            return list(theirs)  # Some other limit refused, so it is the tightest.
+            return theirs  # Some other limit refused, so it is the tightest.
         kept = [header for header in theirs if header[0].lower() not in figures]
         return kept + [header for header in ours if header[0].lower() not in present - figures]
 

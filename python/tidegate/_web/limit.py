@@ -14,7 +14,14 @@ from .._observe import Observer
 from .._scope import Scope
 from .address import client_host, is_within, parse_network
 from .identity import Choices
-from .keys import client_ip, key_reader, parameter_named, unknown_parameter, within_route
+from .keys import (
+    client_ip,
+    key_reader,
+    parameter_named,
+    read_address,
+    unknown_parameter,
+    within_route,
+)
 from .ledger import Spend, can_give_back
 from .options import (
     DEFAULT_SETTINGS,
@@ -53,7 +60,7 @@ class Limit:
         #: The options whose values the framework supplies to `admit`, such as `Depends(...)`.
         self.provided: dict[str, Any] = {}
         self._overrides = settings_in(options)
-        self._settings_under = (DEFAULT_SETTINGS, self.settings_under(DEFAULT_SETTINGS))
+        self._last_settings = (DEFAULT_SETTINGS, replace(DEFAULT_SETTINGS, **self._overrides))
         self._wait = checked_wait(option("wait", False))
         self._count_if = status_test(option("count_if"))
         self._observer = Observer(option("on_refusal"), option("dry_run", False))
@@ -68,6 +75,9 @@ class Limit:
         self._cost: Cost = 1 if self._varies("cost", option("cost")) else option("cost", 1)
         self._set_limiter(option, name_for)
         self._asks_request = bool(self._callbacks or self.provided or self._per_route)
+        is_plain = self._only_hits and self._read_key is read_address and not self._asks_request
+        is_plain &= not (self._exempt_networks or self.per_message or self._observer.on_refusal)
+        self._hit_here = self.limiter._hit_here if self.limiter and is_plain else None
 
     @property
     def dry_run(self) -> bool:
@@ -166,7 +176,13 @@ class Limit:
             raise unknown_parameter(self.parameter, getattr(view, "__qualname__", repr(view)))
 
     def settings_under(self, defaults: Settings) -> Settings:
-        return replace(defaults, **self._overrides)
+        if not self._overrides:
+            return defaults
+        known, settings = self._last_settings
+        if known is not defaults:
+            settings = replace(defaults, **self._overrides)
+            self._last_settings = (defaults, settings)
+        return settings
 
     def covers(self, method: str, path: str) -> bool:
         """Whether `paths`, `methods` and the exempt paths leave such a request to this limit."""
@@ -175,6 +191,25 @@ class Limit:
             and (self._paths is None or self._paths.find(path) is not None)
             and (self._exempt_paths is None or self._exempt_paths.find(path) is None)
         )
+
+    def decide_at_once(self, data: Any, defaults: Settings) -> Decision | None:
+        """The short way for the usual limit: fixed, by address, with its state on this host.
+
+        None, with nothing spent, if the request needs `admit`. Records nothing in a ledger.
+        """
+        hit_here, framework = self._hit_here, self._framework
+        if hit_here is None:
+            return None
+        if self._selects and not self.covers(framework.method(data), framework.path(data)):
+            return None
+        settings = self.settings_under(defaults) if self._overrides else defaults
+        address = framework.plain_address(data, settings)
+        if address is None:
+            return None
+        decision = hit_here(address, self._cost)
+        if not decision and decision is not None and self.limiter:
+            self._observer.report(self.limiter, address, decision)
+        return decision
 
     async def admit(
         self,
@@ -191,11 +226,8 @@ class Limit:
         With its state on this host and no waiting or async callback, this never suspends.
         """
         framework = self._framework
-        defaults, settings = self._settings_under
-        if defaults is not ledger.defaults:
-            settings = self.settings_under(ledger.defaults)
-            self._settings_under = (ledger.defaults, settings)
-        ledger.settings, ledger.latest = settings, None
+        settings = ledger.settings = self.settings_under(ledger.defaults)
+        ledger.latest = None
 
         method = framework.method(data)
         if self._selects and not self.covers(method, framework.path(data)):

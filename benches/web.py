@@ -1,0 +1,132 @@
+"""Web frameworks
+
+The time that a limit adds to a request for one small route, called in process from 250 client
+addresses. tidegate is on its default shared store and sends headers; the peers use one process's
+memory, and fastapi-limiter and django-ratelimit send no headers. The floor is an empty dependency.
+The wrk rows are one uvicorn worker with 32 connections, and their floor is the app with no limit.
+"""
+
+import io
+import re
+import subprocess
+from contextlib import ExitStack
+
+from tests.support.servers import serve
+
+from . import web_apps as apps
+from .harness import FLOOR, OURS, Row, race
+
+CLIENTS = [f"203.0.113.{number}" for number in range(250)]
+ROUNDS = 60
+HEADERS = {"host": "localhost", "user-agent": "bench", "accept": "*/*", "accept-encoding": "gzip"}
+WRK_SECONDS = 2
+WRK_ROUNDS = 2
+_MILLISECONDS_IN = {"us": 0.001, "ms": 1, "s": 1000}
+
+
+def asgi_client(app):
+    headers = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
+    scope = {"type": "http", "method": "GET", "path": "/", "query_string": b"", "headers": headers}
+
+    async def receive():
+        return {"type": "http.request"}
+
+    async def send(message):
+        assert message.get("status", 200) == 200
+
+    async def run():
+        for client in CLIENTS:
+            await app({**scope, "client": (client, 50000)}, receive, send)
+
+    return run
+
+
+def wsgi_client(app):
+    environ = {
+        **{f"HTTP_{name.upper().replace('-', '_')}": value for name, value in HEADERS.items()},
+        "REQUEST_METHOD": "GET",
+        "PATH_INFO": "/",
+        "SERVER_NAME": "localhost",
+        "SERVER_PORT": "80",
+        "wsgi.url_scheme": "http",
+        "wsgi.input": io.BytesIO(),
+    }
+
+    def start_response(status, headers):
+        assert status == "200 OK"
+
+    def run():
+        for client in CLIENTS:
+            body = app({**environ, "REMOTE_ADDR": client}, start_response)
+            b"".join(body)
+            body.close()
+
+    return run
+
+
+def added(path, client, bare, limited, target):
+    contenders = {name: client(app) for name, app in {**limited, "bare": bare}.items()}
+    nanos = race(contenders, len(CLIENTS), ROUNDS)
+    base = nanos.pop("bare")
+    extra = {name: figure - base for name, figure in nanos.items()}
+    return Row.timed(path, extra, unit="µs", target=target, headline=True)
+
+
+def wrk(url):
+    """Requests a second, and the 99th percentile in milliseconds."""
+    command = ["wrk", "-t1", "-c32", f"-d{WRK_SECONDS}s", "--latency", url]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    latency, unit = re.search(r"99%\s+([\d.]+)(\w+)", report).groups()
+    rate = re.search(r"Requests/sec:\s+([\d.]+)", report)[1]
+    return float(rate), float(latency) * _MILLISECONDS_IN[unit]
+
+
+def under_load():
+    names = ["fastapi_app", "ours_passing", "slowapi_passing", "ours_refusing", "slowapi_refusing"]
+    runs = {name: [] for name in names}
+    with ExitStack() as stack:
+        urls = {
+            name: stack.enter_context(
+                serve("uvicorn", f"benches.web_apps:{name}", workers=1, args=["--factory"])
+            ).url
+            for name in names
+        }
+        for _ in range(WRK_ROUNDS):
+            for name in names:
+                runs[name].append(wrk(urls[name]))
+    rates = {name: max(rate for rate, _ in runs[name]) for name in names}
+    p99s = {name: min(p99 for _, p99 in runs[name]) for name in names}
+    for outcome in ("passing", "refusing"):
+        for label, best, unit in (("requests a second", rates, "/s"), ("p99", p99s, "ms")):
+            yield Row(
+                f"Middleware under wrk, {outcome}: {label}",
+                best[f"ours_{outcome}"],
+                {"slowapi": best[f"slowapi_{outcome}"]},
+                unit,
+                floor=best["fastapi_app"],
+                higher_is_better=best is rates,
+            )
+
+
+def in_process():
+    dependencies = {
+        OURS: apps.with_our_dependency(apps.PASSING),
+        "fastapi-limiter": apps.with_fastapi_limiter(),
+        FLOOR: apps.with_empty_dependency(),
+    }
+    bare = apps.fastapi_app()
+    yield added("FastAPI dependency, added to a request", asgi_client, bare, dependencies, 2.5)
+    middleware = {OURS: apps.ours_passing(), "slowapi": apps.slowapi_passing()}
+    yield added("ASGI middleware, added to a request", asgi_client, bare, middleware, 15)
+    extensions = {OURS: apps.with_our_extension(), "Flask-Limiter": apps.with_flask_limiter()}
+    yield added(
+        "Flask view limit, added to a request", wsgi_client, apps.flask_app(), extensions, 5
+    )
+    bare = apps.django_app()
+    views = {OURS: apps.with_our_decorator(), "django-ratelimit": apps.with_django_ratelimit()}
+    yield added("Django view limit, added to a request", wsgi_client, bare, views, 5)
+
+
+def rows():
+    yield from in_process()
+    yield from under_load()
