@@ -98,7 +98,7 @@ class RateLimit:
 
     @property
     def dependency(self) -> NoReturn:
-        """FastAPI reads this from each item of `dependencies=[...]`."""
+        """Older FastAPI reads this, unchecked, from each item of `dependencies=[...]`."""
         raise TypeError("wrap RateLimit(...) in Depends: dependencies=[Depends(RateLimit(...))]")
 
     async def __call__(

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 DEFAULT_DETAIL = "Too Many Requests"
 _DEFAULT_BODY = b'{"detail":"%s"}' % DEFAULT_DETAIL.encode()
-_EXCEPTION_MODULES = ("starlette.exceptions", "werkzeug.exceptions", "litestar.exceptions")
+# Flask finds `errorhandler(429)` by the class that stands for 429, and not by the error's code.
+_BASES = {
+    "starlette.exceptions": "HTTPException",
+    "werkzeug.exceptions": "TooManyRequests",
+    "litestar.exceptions": "TooManyRequestsException",
+}
 
 
 def json_body(detail: object) -> bytes:
@@ -64,15 +69,15 @@ def _error_type(*candidates: type | None) -> type[HttpRefusal]:
 
 def refusal_error(decision: Decision) -> RateLimitExceeded:
     """The error to raise for a refusal that may be on its way to an HTTP client."""
-    if sys.modules.keys().isdisjoint(_EXCEPTION_MODULES):
+    if sys.modules.keys().isdisjoint(_BASES):
         return RateLimitExceeded(decision)
     return http_refusal(decision)
 
 
 def http_refusal(decision: Decision) -> HttpRefusal:
     # A module that another thread is still importing may not have its class yet.
-    modules = map(sys.modules.get, _EXCEPTION_MODULES)
-    return _error_type(*[getattr(module, "HTTPException", None) for module in modules])(decision)
+    bases = [getattr(sys.modules.get(module), name, None) for module, name in _BASES.items()]
+    return _error_type(*bases)(decision)
 
 
 def refusal_in(error: BaseException | None) -> RateLimitExceeded | None:
