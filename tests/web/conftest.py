@@ -11,6 +11,7 @@ from tidegate.testing import isolated
 
 from . import sites
 
+APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
@@ -21,7 +22,7 @@ REST_FRAMEWORK = {
 @pytest.fixture(autouse=True)
 def django_settings():
     if not settings.configured:
-        settings.configure(LOGGING_CONFIG=None)
+        settings.configure(LOGGING_CONFIG=None, INSTALLED_APPS=APPS)
     with override_settings(ALLOWED_HOSTS=["*"], REST_FRAMEWORK=REST_FRAMEWORK, USE_I18N=False):
         django.setup()
         yield

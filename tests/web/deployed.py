@@ -9,4 +9,5 @@ from . import sites
 
 settings.configure(ALLOWED_HOSTS=["*"])
 django.setup()
+sites.started = sites.Asgi  # Here the server runs the start-up.
 app = getattr(sites, os.environ["SITE"])(lambda: 200, limit="100/hour").app

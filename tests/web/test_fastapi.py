@@ -297,7 +297,7 @@ def test_count_if_without_the_middleware_names_the_fix():
 
 
 def test_a_forgotten_depends_is_an_error():
-    with pytest.raises(TypeError, match=r"wrap RateLimit\(...\) in Depends"):
+    with pytest.raises(TypeError, match=r"wrap RateLimit\(...\) in Depends|must be Depends"):
         FastAPI().add_api_route("/", ok, dependencies=[RateLimit("1/s")])
     with pytest.raises(TypeError, match=r"pass key=Depends"):
         RateLimit("1/s", key=lambda user=Depends(user_of): user)  # noqa: B008

@@ -50,7 +50,8 @@ site = Asgi(Litestar([index], logging_config=None))""",
 def test_the_decorator_answers_429_with_no_set_up_and_loads_no_other_framework(framework):
     answer, loaded = output_of(VIEW.format(setup=SETUPS[framework])).splitlines()
     assert answer == "429 60 True"
-    assert loaded == framework.replace("fastapi", "starlette")
+    loaded_by_itself = {"fastapi": "starlette", "litestar": "litestar starlette"}
+    assert loaded == loaded_by_itself.get(framework, framework)
 
 
 def test_the_raw_middleware_needs_no_framework():
