@@ -21,6 +21,8 @@ const IDLE_NANOS: u64 = 5_000_000;
 const FEW: u32 = 512;
 /// The first records get a cache line each, so that busy keys on different cores do not collide.
 const SPREAD: u32 = 32 * 1024;
+/// The model checks need chains that collide and split within a few keys.
+const MOST_CHAINS_A_KEY: u32 = if cfg!(test) { 4 } else { 32 };
 
 /// What "least used" means for an entry.
 #[derive(Clone, Copy)]
@@ -43,6 +45,14 @@ enum Standing {
 
 fn link_of(number: u32) -> u32 {
     number.saturating_add(number.min(SPREAD)).saturating_add(1)
+}
+
+/// A lookup that passes another key's record may have to fetch it from the core that last wrote
+/// it. So a table has many chains a key while it is small enough to stay in the cores' caches.
+fn chains_for(made: u32) -> u32 {
+    (MOST_CHAINS_A_KEY * made)
+        .clamp(2, 2 * SPREAD)
+        .max(2 * (made + 1 + made.min(SPREAD)))
 }
 
 impl Table {
@@ -120,10 +130,8 @@ impl Table {
         if made >= self.max_keys {
             return None;
         }
-        // Chains are cheap, and the shorter they are the fewer other keys a lookup touches.
-        let wanted_chains = 2 * (made + 1 + made.min(SPREAD));
-        let missing = wanted_chains.saturating_sub(self.header().chains.get());
-        for _ in 0..missing.min(4) {
+        let missing = chains_for(made).saturating_sub(self.header().chains.get());
+        for _ in 0..missing.min(MOST_CHAINS_A_KEY) {
             self.add_chain()?;
         }
         let link = link_of(made);
