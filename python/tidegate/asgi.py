@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from ._errors import RateLimitExceeded
 from ._io import AWAITING
+from ._native import with_headers
 from ._scope import caller
 from ._web.errors import json_body, refusal_in
 from ._web.frameworks import ASGI, Framework
@@ -189,9 +190,9 @@ class _Reply(Ledger):
             if self.spends:
                 await self.settle(AWAITING, status)
             if (decision := self.tightest) is not None:
-                theirs = [*message.get("headers", ())]
-                ours = decision._raw_headers(self.style) if self.style else self.raw_headers()
-                message = {**message, "headers": self.merge(status, theirs, ours, RAW_NAMES)}
+                message = with_headers(message, decision, self.style) or self._merged(
+                    message, status
+                )
         elif self.spends:
             if kind == "websocket.close" and self.collecting:
                 await self.settle(AWAITING, 403)
@@ -199,6 +200,10 @@ class _Reply(Ledger):
                 # Before the last bytes go, so that the client's next request finds the permit.
                 await self.release(AWAITING)
         await self._send(message)
+
+    def _merged(self, message: Any, status: int) -> Any:
+        theirs = [*message.get("headers", ())]
+        return {**message, "headers": self.merge(status, theirs, self.raw_headers(), RAW_NAMES)}
 
     def _withholds(self, status: int) -> bool:
         """Frameworks answer an exception from their `except` block, so it can be seen from here."""

@@ -83,6 +83,13 @@ impl Decision {
         })
     }
 
+    pub fn append_raw_headers(&self, all: &Bound<'_, PyList>, style: &str) -> PyResult<()> {
+        let py = all.py();
+        headers::each(self, style, |name, value| {
+            all.append((name.raw(py), PyBytes::new(py, value.as_bytes())))
+        })
+    }
+
     fn public_fields(&self) -> (bool, u64, u64, f64, f64, f64, bool) {
         (
             self.allowed(),
@@ -240,9 +247,7 @@ impl Decision {
     #[pyo3(signature = (style="x-ratelimit"))]
     fn _raw_headers<'py>(&self, py: Python<'py>, style: &str) -> PyResult<Bound<'py, PyList>> {
         let all = PyList::empty(py);
-        headers::each(self, style, |name, value| {
-            all.append((name.raw(py), PyBytes::new(py, value.as_bytes())))
-        })?;
+        self.append_raw_headers(&all, style)?;
         Ok(all)
     }
 

@@ -1,9 +1,9 @@
 //! The `tidegate._native` module: frozen classes that convert arguments and call the engine.
 
 mod arguments;
+mod asgi;
 mod calls;
 mod decision;
-
 mod grant;
 mod headers;
 mod key;
@@ -27,6 +27,7 @@ mod native {
     #[pymodule_export]
     use super::{
         arguments::to_nanos,
+        asgi::{direct_client, with_headers},
         decision::Decision,
         grant::Grant,
         limiter::Core,

@@ -9,14 +9,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._io import AWAITING
-from .address import client_key
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Mapping
 
     from .._io import Io
     from .._types import Key
-    from .options import Settings
 
 
 class Framework:
@@ -43,10 +41,6 @@ class Framework:
 
     def origin(self, data: Any) -> tuple[str, str | None]:
         """The peer's address or "", and all of X-Forwarded-For."""
-        raise NotImplementedError
-
-    def plain_address(self, data: Any, settings: Settings) -> str | None:
-        """The client's key, or None for OPTIONS: all that most limits need to know, in one call."""
         raise NotImplementedError
 
     def route(self, request: Any) -> str:
@@ -124,18 +118,6 @@ class Asgi(Framework):
         client = data.get("client")
         return (client[0] if client else ""), forwarded
 
-    def plain_address(self, data: Any, settings: Settings) -> str | None:
-        if data.get("method") == "OPTIONS":
-            return None
-        for name, _ in data["headers"]:
-            if name == b"x-forwarded-for":
-                break
-        else:
-            client: tuple[str, int] | None = data.get("client")
-            if client and (host := client[0]) and ":" not in host:
-                return host
-        return client_key(*self.origin(data), settings.trusted_proxies, settings.ipv6_prefix)
-
 
 class Wsgi(Framework):
     def method(self, data: Any) -> str:
@@ -158,11 +140,6 @@ class Wsgi(Framework):
 
     def origin(self, data: Any) -> tuple[str, str | None]:
         return data.get("REMOTE_ADDR") or "", data.get("HTTP_X_FORWARDED_FOR")
-
-    def plain_address(self, data: Any, settings: Settings) -> str | None:
-        if data["REQUEST_METHOD"] == "OPTIONS":
-            return None
-        return client_key(*self.origin(data), settings.trusted_proxies, settings.ipv6_prefix)
 
 
 ASGI = Asgi()

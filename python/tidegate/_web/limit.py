@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 from .._all_of import as_limiter
 from .._arguments import check_plain_function, checked_wait, declared_limiter
 from .._io import AWAITING
+from .._native import direct_client
 from .._observe import Observer
 from .._scope import Scope
 from .address import client_host, is_within, parse_network
+from .frameworks import ASGI
 from .identity import Choices
 from .keys import (
     client_ip,
@@ -192,20 +194,21 @@ class Limit:
             and (self._exempt_paths is None or self._exempt_paths.find(path) is None)
         )
 
-    def decide_at_once(self, data: Any, defaults: Settings) -> Decision | None:
-        """The short way for the usual limit: fixed, by address, with its state on this host.
+    def decide_at_once(self, scope: Any, defaults: Settings) -> Decision | None:
+        """The short way for the usual ASGI limit: fixed, by address, with its state on this host.
 
         None, with nothing spent, if the request needs `admit`. Records nothing in a ledger.
         """
-        hit_here, framework = self._hit_here, self._framework
+        hit_here = self._hit_here
         if hit_here is None:
             return None
-        if self._selects and not self.covers(framework.method(data), framework.path(data)):
+        if self._selects and not self.covers(ASGI.method(scope), ASGI.path(scope)):
             return None
-        settings = self.settings_under(defaults) if self._overrides else defaults
-        address = framework.plain_address(data, settings)
+        address = direct_client(scope)
         if address is None:
-            return None
+            if ASGI.method(scope) == "OPTIONS":
+                return None
+            address = read_address(ASGI, scope, scope, self.settings_under(defaults))
         decision = hit_here(address, self._cost)
         if not decision and decision is not None and self.limiter:
             self._observer.report(self.limiter, address, decision)
