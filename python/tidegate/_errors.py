@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ._native import Decision
 
 
@@ -10,9 +12,18 @@ class RateLimitExceeded(Exception):
 
     __module__ = "tidegate"
 
-    def __init__(self, decision: Decision) -> None:
-        Exception.__init__(self, decision)
-        self.decision = decision
+    if TYPE_CHECKING:
+
+        def __init__(self, decision: Decision, /) -> None: ...
+
+    else:
+        # The built-in one is quicker, and naming it passes over that of a framework's error type.
+        __init__ = Exception.__init__
+
+    @property
+    def decision(self) -> Decision:
+        decision: Decision = self.args[0]
+        return decision
 
     @property
     def retry_after(self) -> float:
