@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 import gc
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from inspect import iscoroutinefunction
 from math import inf
@@ -108,6 +110,24 @@ def race(
                 if round_:
                     best[name] = min(best[name], nanos)
     return best
+
+
+@contextmanager
+def pinned(server_pid: int, *, together: bool = False) -> Iterator[None]:
+    """Keep this process and a server on a core each, or on one.
+
+    Waking another core can take longer than all the rest of a round trip, so a scheduler that is
+    free to choose decides the race.
+    """
+    before = {pid: os.sched_getaffinity(pid) for pid in (0, server_pid)}
+    cores = before[0] | before[server_pid]
+    os.sched_setaffinity(0, {min(cores)})
+    os.sched_setaffinity(server_pid, {min(cores) if together else max(cores)})
+    try:
+        yield
+    finally:
+        for pid, allowed in before.items():
+            os.sched_setaffinity(pid, allowed)
 
 
 def _time(contender: Callable[[], object], loop: asyncio.Runner) -> int:

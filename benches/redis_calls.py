@@ -1,7 +1,8 @@
 """Every call on Redis.
 
-Passing calls from one caller to a server on loopback. The peer is the quickest of the like
-algorithms in limits and throttled-py, making its plain call: neither has permits or batches.
+Passing calls from one caller to a server on loopback, on a core each. The peer is the quickest of
+the like algorithms in limits and throttled-py, making its plain call: neither has permits or
+batches.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from tests.support.redis import redis_server
 
 from . import interfaces
 from .contenders import PLENTY, Entry, beside, compare, limits_entry, shared, wanted_limiters
-from .harness import OURS, Row
+from .harness import OURS, Row, pinned
 from .loops import is_async, short_strings
 
 KEYS = short_strings(100)
@@ -59,7 +60,7 @@ def peers(kind: str, url: str, *, awaited: bool) -> dict[str, Entry]:
 
 
 def rows() -> Iterator[Row]:
-    with redis_server() as server, server.client() as client:
+    with redis_server() as server, server.client() as client, pinned(server.pid):
         store = tidegate.RedisStore(server.url, on_error="raise", timeout=5)
         for interface in interfaces.PASSING:
             awaited = is_async(interface.statement)

@@ -2,7 +2,8 @@
 
 One Redis on loopback serves every library, with hiredis installed for all. A peer's figure is
 that of its quickest algorithm for the row, and the floor is a bare socket that runs an empty
-script. Calls go round 1,000 keys. Redis's own time is what `INFO commandstats` gives a script.
+script. Calls go round 1,000 keys. Caller and server have a core each, unless a row says otherwise.
+Redis's own time is what `INFO commandstats` gives a script.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from tests.support.redis import redis_server
 from tidegate.redis import RedisStore
 
 from .contenders import EVERYDAY, HOUR, LIMITERS
-from .harness import FLOOR, OURS, Row, race
+from .harness import FLOOR, OURS, Row, pinned, race
 
 KEYS = [f"203.0.{number // 250}.{number % 250}" for number in range(1000)]
 TASKS = 64
@@ -124,9 +125,13 @@ def speed_rows(server: Any, client: redis.Redis) -> Iterator[Row]:
             FLOOR: bare_script(client, sock),
             **peers(url, ROOMY),
         }
-        nanos = race({name: in_turn(it, KEYS) for name, it in deciders.items()}, len(KEYS), 15)
+        callers = {name: in_turn(it, KEYS) for name, it in deciders.items()}
+        nanos = race(callers, len(KEYS), 15)
+        with pinned(server.pid, together=True):
+            on_one_core = race(callers, len(KEYS), 15)
     yield Row.timed("Redis, one caller", best_of_each(nanos), unit="µs", target=2, headline=True)
     yield Row.timed("The same, against token buckets only", best_of_each(nanos, "gcra"), unit="µs")
+    yield Row.timed("The same, on one core with Redis", best_of_each(on_one_core), unit="µs")
 
     def race_tasks(tasks: int, calls: int) -> dict[str, float]:
         deciders = peers(url, ROOMY, awaited=True)
@@ -185,6 +190,6 @@ def cost_rows(url: str, client: redis.Redis) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    with redis_server() as server, server.client() as client:
+    with redis_server() as server, server.client() as client, pinned(server.pid):
         yield from speed_rows(server, client)
         yield from cost_rows(server.url, client)

@@ -2,8 +2,9 @@
 
 The time that a limit adds to a request for one small route, called in process from 250 client
 addresses. tidegate is on its default shared store and sends headers; the peers use one process's
-memory, and fastapi-limiter and django-ratelimit send no headers. The floor is an empty dependency.
-The wrk rows are one uvicorn worker with 32 connections, and their floor is the app with no limit.
+memory, and fastapi-limiter and django-ratelimit send no headers. The floors are an empty dependency
+and a middleware that only adds headers. The wrk rows are one uvicorn worker with 32 connections,
+and their floor is the app with no limit.
 """
 
 import io
@@ -116,7 +117,11 @@ def in_process():
     }
     bare = apps.fastapi_app()
     yield added("FastAPI dependency, added to a request", asgi_client, bare, dependencies, 2.5)
-    middleware = {OURS: apps.ours_passing(), "slowapi": apps.slowapi_passing()}
+    middleware = {
+        OURS: apps.ours_passing(),
+        "slowapi": apps.slowapi_passing(),
+        FLOOR: apps.with_fixed_headers(),
+    }
     yield added("ASGI middleware, added to a request", asgi_client, bare, middleware, 15)
     extensions = {OURS: apps.with_our_extension(), "Flask-Limiter": apps.with_flask_limiter()}
     yield added(

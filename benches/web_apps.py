@@ -44,6 +44,25 @@ def with_empty_dependency():
     return fastapi_app(nothing)
 
 
+def with_fixed_headers():
+    headers = [(b"x-ratelimit-" + name, b"1") for name in (b"limit", b"remaining", b"reset")]
+
+    def middleware(app):
+        async def serve(scope, receive, send):
+            async def send_more(message):
+                if message["type"] == "http.response.start":
+                    message = {**message, "headers": [*message["headers"], *headers]}
+                await send(message)
+
+            await app(scope, receive, send_more)
+
+        return serve
+
+    app = fastapi_app()
+    app.add_middleware(middleware)
+    return app
+
+
 def with_fastapi_limiter():
     from fastapi_limiter.depends import RateLimiter
     from pyrate_limiter import Duration, Limiter, Rate
