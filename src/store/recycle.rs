@@ -131,8 +131,10 @@ impl Table {
             return None;
         }
         let missing = chains_for(made).saturating_sub(self.header().chains.get());
-        for _ in 0..missing.min(MOST_CHAINS_A_KEY) {
-            self.add_chain()?;
+        // Chains beyond one a key only add speed, so having no room for those turns no key away.
+        let grown = (0..missing.min(MOST_CHAINS_A_KEY)).try_for_each(|_| self.add_chain());
+        if grown.is_none() && self.header().chains.get() <= made {
+            return None;
         }
         let link = link_of(made);
         self.records.grow(&self.memory, link - 1, link)?;
