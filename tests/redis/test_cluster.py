@@ -174,7 +174,8 @@ def test_a_dead_node_degrades_only_its_keys_until_its_replica_takes_over(open_st
         replica.execute_command("CLUSTER FAILOVER", "TAKEOVER")
         wait_for_recovery(limiter, lost)
         assert limiter.hit(lost).remaining == 2
-        assert len([line for line in caplog.messages if cluster.url in line]) == 2
+        # Calls go to the replica as soon as it is known, which is before the probe's verdict.
+        wait_until(lambda: len([line for line in caplog.messages if cluster.url in line]) == 2)
 
 
 def test_a_cluster_that_is_down_at_first(open_store, call):
