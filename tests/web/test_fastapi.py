@@ -8,6 +8,7 @@ from typing import Annotated
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, Security, WebSocket
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from tidegate import (
@@ -246,7 +247,7 @@ def test_a_response_replaces_the_refusal(where):
         assert reply.headers["x-ratelimit-limit"] == "0"
 
 
-@pytest.mark.parametrize("handled", [RateLimitExceeded, 429])
+@pytest.mark.parametrize("handled", [RateLimitExceeded, HTTPException, StarletteHTTPException, 429])
 @pytest.mark.parametrize("middleware", [None, {}])
 def test_the_apps_exception_handlers_see_refusals(handled, middleware):
     app = app_with(RateLimit("1/minute"), middleware=middleware)

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 DEFAULT_DETAIL = "Too Many Requests"
 _DEFAULT_BODY = b'{"detail":"%s"}' % DEFAULT_DETAIL.encode()
-# Flask finds `errorhandler(429)` by the class that stands for 429, and not by the error's code.
+# An app's handlers are found by class, even Flask's `errorhandler(429)`, so each is the narrowest.
+# Litestar has a handler of its own for Starlette's class, which must not be found first.
 _BASES = {
+    "litestar.exceptions": "TooManyRequestsException",
+    "fastapi.exceptions": "HTTPException",
     "starlette.exceptions": "HTTPException",
     "werkzeug.exceptions": "TooManyRequests",
-    "litestar.exceptions": "TooManyRequestsException",
 }
 
 
