@@ -82,3 +82,8 @@ def test_fastapi_names_lazy_middleware_the_same_whatever_request_comes_first():
     assert first == sorted(output_of(MOUNTED, "/bgain/7/", "/a/").splitlines())
     assert "shared as 'tidegate.asgi:middleware@/a:SlidingLog" in first[0]
     assert "shared as 'tidegate.asgi:middleware@/b:SlidingLog" in first[1]
+
+
+def test_a_framework_loaded_after_a_refusal_still_answers_429():
+    setup = "import contextlib\nwith contextlib.suppress(Exception): rate_limit('0/s')(print)()"
+    assert output_of(VIEW.format(setup=setup + SETUPS["flask"])).startswith("429 60 True")

@@ -63,23 +63,27 @@ class HttpRefusal(RateLimitExceeded):
     __repr__ = Exception.__repr__
 
 
-@cache
-def _error_type(*candidates: type | None) -> type[HttpRefusal]:
-    bases = (HttpRefusal, *filter(None, candidates))
-    return type("RateLimitExceeded", bases, {"__module__": "tidegate"})
+#: The frameworks that were not loaded when last seen, and the error type for all the others.
+_known = tuple(_BASES), RateLimitExceeded
+
+
+def _look_again() -> type[RateLimitExceeded]:
+    global _known
+    # A module that another thread is still importing may not have its class yet.
+    found = {name: getattr(sys.modules.get(name), base, None) for name, base in _BASES.items()}
+    bases = (HttpRefusal, *filter(None, found.values()))
+    kind: type[RateLimitExceeded] = type("RateLimitExceeded", bases, {"__module__": "tidegate"})
+    _known = tuple(name for name, base in found.items() if base is None), kind
+    return kind
 
 
 def refusal_error(decision: Decision) -> RateLimitExceeded:
-    """The error to raise for a refusal that may be on its way to an HTTP client."""
-    if sys.modules.keys().isdisjoint(_BASES):
-        return RateLimitExceeded(decision)
-    return http_refusal(decision)
-
-
-def http_refusal(decision: Decision) -> HttpRefusal:
-    # A module that another thread is still importing may not have its class yet.
-    bases = [getattr(sys.modules.get(module), name, None) for module, name in _BASES.items()]
-    return _error_type(*bases)(decision)
+    """The error to raise for a refusal. An `HttpRefusal` if any of those frameworks is loaded."""
+    absent, kind = _known
+    for name in absent:
+        if name in sys.modules:
+            return _look_again()(decision)
+    return kind(decision)
 
 
 def refusal_in(error: BaseException | None) -> RateLimitExceeded | None:

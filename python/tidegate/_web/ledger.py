@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, AnyStr, NamedTuple
+from typing import TYPE_CHECKING, Any, AnyStr, NamedTuple, cast
 
 from .._grants import give_back
 from .._io import AWAITING
-from .errors import http_refusal
+from .errors import refusal_error
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -136,7 +136,7 @@ class Ledger:
     def error(self, answer: Answer) -> HttpRefusal:
         """An answer as the exception that a framework's own handlers render."""
         assert self.latest is not None
-        error = http_refusal(self.latest)
+        error = cast("HttpRefusal", refusal_error(self.latest))
         error.status_code = error.code = answer.status_code
         error.detail = error.description = answer.detail
         error.headers = self.headers()
