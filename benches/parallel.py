@@ -2,7 +2,8 @@
 
 Two workers' throughput is given over one worker's, and its floor is that of workers that share
 nothing. Beside a busy thread every call shares the GIL, and a peer that releases it for each
-decision can wait a whole switch interval to get it back.
+decision can wait a whole switch interval to get it back. On a virtual machine the two-worker
+figures vary from run to run, with how far apart the host has put the cores.
 """
 
 from __future__ import annotations
