@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from types import TracebackType
 from typing import Any, ClassVar, Final, Literal, Self, TypeVar, final
@@ -141,6 +142,10 @@ class Segment:
     def __new__(cls, descriptor: int, seed: int) -> Self: ...
     @staticmethod
     def lock_if_idle(descriptor: int, /) -> bool: ...
+    if sys.platform == "linux":
+        @staticmethod
+        def create_in_memory(name: str, /) -> int: ...
+
     def table(self, identity: bytes, label: str, max_keys: int) -> Table: ...
 
 @final

@@ -187,7 +187,7 @@ def _make(file_name: str, name: str | None, alone: bool) -> _Attachment:
 def _make_pathless(file_name: str, preamble: files.Preamble) -> _Attachment:
     """A file in memory. The watcher keeps it while workers come and go, and they find it there."""
     if sys.platform == "linux" and preamble.keeper.started:
-        descriptor = os.memfd_create(file_name)
+        descriptor = Segment.create_in_memory(file_name)
         try:
             preamble.write(descriptor)
             watched = watch("", descriptor, preamble.keeper)

@@ -70,6 +70,16 @@ impl PySegment {
         Ok(Segment::lock_if_idle(descriptor)?)
     }
 
+    /// A descriptor of a new file with no path. Python builds for old C libraries, such as
+    /// conda's, have no `os.memfd_create`.
+    #[cfg(target_os = "linux")]
+    #[staticmethod]
+    #[pyo3(signature = (name, /))]
+    fn create_in_memory(name: &str) -> std::io::Result<i32> {
+        let file = rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?;
+        Ok(std::os::fd::IntoRawFd::into_raw_fd(file))
+    }
+
     /// `identity` is a digest, of which 16 bytes are used.
     fn table(
         &self,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tidegate import SlidingLog, TokenBucket
 
+vars(os).pop("memfd_create", None)  # As in conda's builds of Python.
+
 hourly = SlidingLog(100, 3600)
 first, second = TokenBucket(1, 3, per=3600), TokenBucket(1, 3, per=3600)
 
