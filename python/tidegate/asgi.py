@@ -171,7 +171,6 @@ class _Reply(Ledger):
 
     def __init__(self, defaults: Settings, send: _Send) -> None:
         self.defaults = self.settings = defaults
-        self.spends = ()
         self._send = send
         #: A refusal whose answer from the app is being held back, for the middleware to replace.
         self.withheld: RateLimitExceeded | None = None

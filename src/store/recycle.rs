@@ -51,7 +51,7 @@ fn link_of(number: u32) -> u32 {
 /// it. So a table has many chains a key while it is small enough to stay in the cores' caches.
 fn chains_for(made: u32) -> u32 {
     (MOST_CHAINS_A_KEY * made)
-        .clamp(2, 2 * SPREAD)
+        .min(2 * SPREAD)
         .max(2 * (made + 1 + made.min(SPREAD)))
 }
 

@@ -1,19 +1,13 @@
 """What needs a process of its own: imports, and the names that workers must agree on."""
 
-import subprocess
-import sys
+from functools import partial
 
 import pytest
 
+from tests.redis import tools
 from tests.support.servers import ROOT
 
-
-def output_of(program, *arguments):
-    command = [sys.executable, "-W", "error", "-c", program, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
+output_of = partial(tools.output_of, cwd=ROOT)
 
 VIEW = """
 import sys

@@ -104,9 +104,8 @@ def client_host(peer: str, forwarded: str | None, proxies: Proxies | None) -> st
     return peer
 
 
-def client_key(peer: str, forwarded: str | None, proxies: Proxies | None, ipv6_prefix: int) -> str:
+def key_of_host(host: str, ipv6_prefix: int) -> str:
     """One key for one client: no port, no IPv4 mapping, and an IPv6 network as a whole."""
-    host = client_host(peer, forwarded, proxies) if forwarded else peer
     if ":" in host:
         return _grouped(host[:_LONGEST_ADDRESS], ipv6_prefix)
     if not host:

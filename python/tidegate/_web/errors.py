@@ -67,12 +67,16 @@ class HttpRefusal(RateLimitExceeded):
 _known = tuple(_BASES), RateLimitExceeded
 
 
+@cache
+def _error_type(*bases: type) -> type[RateLimitExceeded]:
+    return type("RateLimitExceeded", (HttpRefusal, *bases), {"__module__": "tidegate"})
+
+
 def _look_again() -> type[RateLimitExceeded]:
     global _known
     # A module that another thread is still importing may not have its class yet.
     found = {name: getattr(sys.modules.get(name), base, None) for name, base in _BASES.items()}
-    bases = (HttpRefusal, *filter(None, found.values()))
-    kind: type[RateLimitExceeded] = type("RateLimitExceeded", bases, {"__module__": "tidegate"})
+    kind = _error_type(*filter(None, found.values()))
     _known = tuple(name for name, base in found.items() if base is None), kind
     return kind
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
 
-from .address import client_key
+from .address import client_host, key_of_host
 from .frameworks import ASGI, WSGI
 from .ledger import LEDGER
 from .options import DEFAULT_SETTINGS, KNOWN_METHODS, Settings, settings_in
@@ -44,7 +44,10 @@ def client_ip(
 
 
 def read_address(framework: Framework, data: Any, request: Any, settings: Settings) -> str:
-    return client_key(*framework.origin(data), settings.trusted_proxies, settings.ipv6_prefix)
+    host, forwarded = framework.origin(data)
+    if forwarded:
+        host = client_host(host, forwarded, settings.trusted_proxies)
+    return host if host and ":" not in host else key_of_host(host, settings.ipv6_prefix)
 
 
 def key_reader(key: object, framework: Framework) -> KeyReader:
