@@ -24,11 +24,12 @@ demo: develop ## Send a burst at a limited FastAPI app
 test: lint test-rust test-free-threaded test-old-fastapi dist servers ## Run every check and test
 	$(BIN)/python -m pytest
 
-lint: .venv/has-dev develop ## Check format, lints, types and stubs
+lint: .venv/has-dev develop ## Check format, lints, layers, types and stubs
 	cargo fmt --check
 	cargo clippy --quiet --all-targets --all-features -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --allowlist scripts/stubtest-allowlist.txt tidegate._native
 

@@ -124,4 +124,4 @@ def beside(kind: str, peers: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 #: A method of the extension that finds nothing to do.
-EMPTY_NATIVE_CALL = Entry("it._leave()", LIMITERS["TokenBucket"])
+EMPTY_NATIVE_CALL = Entry("it._end_block()", LIMITERS["TokenBucket"])

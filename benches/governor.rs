@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use governor::{Quota, RateLimiter};
 use tidegate::algorithm::{Ask, Bucket, FOREVER, Policy};
-use tidegate::engine::Place;
+use tidegate::engine::Budget;
 use tidegate::store::{Clock, Table};
 
 const KEYS: usize = 10_000;
@@ -40,7 +40,7 @@ fn compare(
 
 fn main() {
     let keys: Vec<_> = (0..KEYS).map(|number| format!("user:{number}")).collect();
-    let place = Place {
+    let budget = Budget {
         policy: Policy::Bucket(
             Bucket::new(RATE.into(), CAPACITY.into(), 1_000_000_000, false).unwrap(),
         ),
@@ -49,7 +49,7 @@ fn main() {
         degraded: false,
     };
     let take = |hash| {
-        place
+        budget
             .decide::<false>(
                 hash,
                 Ask {
@@ -63,11 +63,11 @@ fn main() {
     let quota = Quota::per_second(NonZeroU32::new(RATE).unwrap())
         .allow_burst(NonZeroU32::new(CAPACITY).unwrap());
     let (keyed, direct) = (RateLimiter::keyed(quota), RateLimiter::direct(quota));
-    let no_key = place.table.keyless_hash();
+    let no_key = budget.table.keyless_hash();
     compare(
         "10,000 keys",
         &keys,
-        |key| take(place.table.hash(b's', key.as_bytes())),
+        |key| take(budget.table.hash(b's', key.as_bytes())),
         |key| keyed.check_key(key).is_ok(),
     );
     compare(

@@ -3,7 +3,8 @@
 One Redis on loopback serves every library, with hiredis installed for all. A peer's figure is
 that of its quickest algorithm for the row, and the floor is a bare socket that runs an empty
 script. Calls go round 1,000 keys. Caller and server have a core each, unless a row says otherwise.
-Redis's own time is what `INFO commandstats` gives a script.
+Redis's own time is what `INFO commandstats` gives a script. The cluster's nodes share both cores
+with the caller.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ import redis.asyncio
 import throttled
 import throttled.asyncio
 
+from tests.redis.test_cluster import started
 from tests.support.redis import redis_server
 from tidegate.redis import RedisStore
 
@@ -189,7 +191,22 @@ def cost_rows(url: str, client: redis.Redis) -> Iterator[Row]:
             yield Row(f"Redis's {what}: {kind}, {hits} hits a key", own[index], figures, unit)
 
 
+def cluster_rows(url: str) -> Iterator[Row]:
+    limiter = ours(url, "TokenBucket", ROOMY)
+    peer = limits_peer(url, "fixed-window", ROOMY, awaited=False)
+    callers = {OURS: in_turn(limiter.try_acquire, KEYS), "limits": in_turn(peer, KEYS)}
+    yield Row.timed("A cluster of three, one caller", race(callers, len(KEYS)), unit="µs", target=2)
+    peer, calls = limits_peer(url, "fixed-window", ROOMY, awaited=True), 50 * TASKS
+    deciders = {OURS: limiter.try_acquire_async, "limits": peer}
+    nanos = race({name: in_tasks(it, TASKS, calls) for name, it in deciders.items()}, calls)
+    rates = {name: 1e9 / figure for name, figure in nanos.items()}
+    path = f"A cluster of three, {TASKS} tasks"
+    yield Row(path, rates.pop(OURS), rates, unit="/s", target=2, higher_is_better=True)
+
+
 def rows() -> Iterator[Row]:
     with redis_server() as server, server.client() as client, pinned(server.pid):
         yield from speed_rows(server, client)
         yield from cost_rows(server.url, client)
+    with started() as cluster:
+        yield from cluster_rows(cluster.url)

@@ -4,6 +4,7 @@ pub mod algorithm;
 pub mod engine;
 #[allow(unsafe_code)]
 pub mod store;
+pub mod web;
 
 #[cfg(feature = "python")]
 mod python;

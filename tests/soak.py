@@ -22,7 +22,7 @@ from random import Random
 from tests.conformance.crowd import queued_units, until
 from tests.conformance.kinds import TIMED
 from tidegate import AllOf, Concurrency, FixedWindow, LeakyBucket, RateLimitExceeded, TokenBucket
-from tidegate._stores import SERVER_STORE
+from tidegate._stores.host.store import SERVER_STORE
 from tidegate.testing import ManualClock
 
 LIMIT = 3

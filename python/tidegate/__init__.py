@@ -5,23 +5,25 @@ PYTEST_DONT_REWRITE: this package has a pytest plugin, but holds no tests.
 
 from typing import TYPE_CHECKING
 
-from ._algorithms import (
+from ._base.errors import RateLimitExceeded
+from ._decorator.rate_limit import rate_limit
+from ._guarding.observer import Refusal
+from ._limiters.calls import Stats
+from ._limiters.classes import (
+    AllOf,
     Concurrency,
     FixedWindow,
     LeakyBucket,
+    Limiter,
     SlidingLog,
     SlidingWindow,
     TokenBucket,
 )
-from ._all_of import AllOf
-from ._config import configure
-from ._decorator import rate_limit
-from ._errors import RateLimitExceeded, StoreUnavailable
-from ._limiter import Limiter, Stats
-from ._native import Decision, Grant
+from ._native import Decision, Grant, StoreUnavailable
 from ._native import __version__ as __version__
-from ._observe import Refusal
-from ._stores import MemoryStore, SharedStore, Store
+from ._placement.settings import configure
+from ._stores.host.store import SharedStore
+from ._stores.store import MemoryStore, Store
 
 __all__ = [
     "AllOf",

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
-from ._io import AWAITING
-from ._outbound.pacer import Options, Pacer, host_key, leave_without_blocking
-
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from ._limiter import Limiter
-    from ._native import Grant
+from ._base.driver import AWAITING
+from ._limiters.classes import Limiter
+from ._native import Grant
+from ._outbound.pacer import ClientOptions, Pacer, host_key, leave_without_blocking
 
 __all__ = ["Middleware", "rate_limit_middleware"]
 
 
 def rate_limit_middleware(
-    limit: Limiter | str | None = None, **options: Unpack[Options[ClientRequest]]
+    limit: Limiter | str | None = None, **options: Unpack[ClientOptions[ClientRequest]]
 ) -> Middleware:
     """For `ClientSession(middlewares=...)`. Waits for a budget per host, and obeys the server."""
     return Middleware(limit, **options)
@@ -29,7 +26,7 @@ def rate_limit_middleware(
 class Middleware(Pacer[ClientRequest, ClientResponse]):
     """What `rate_limit_middleware` returns. It has a `limiter`."""
 
-    io = AWAITING
+    driver = AWAITING
 
     async def __call__(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         return await self.exchange(request, handler)

@@ -8,20 +8,20 @@ from traceback import format_exc
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
-from ._errors import RateLimitExceeded
-from ._io import AWAITING
-from ._native import with_headers
-from ._scope import caller
-from ._web.errors import json_body, refusal_in
+from ._base.driver import AWAITING
+from ._base.errors import RateLimitExceeded
+from ._guarding.http_errors import json_body, refusal_in
+from ._guarding.misplaced import check_views
+from ._placement.names import namer_at, namer_here
 from ._web.frameworks import ASGI, Framework
-from ._web.gate import Gate, admit_all
-from ._web.identity import namer_at, namer_here
+from ._web.internals.litestar import declaration_being_built
+from ._web.internals.starlette import is_building_middleware
 from ._web.keys import client_ip
-from ._web.ledger import LEDGER, RAW_NAMES, Ledger
-from ._web.misplaced import check_views
-from ._web.options import Options, Rule, Settings
+from ._web.limit_set import LimitSet, admit_all
+from ._web.options import Rule, Settings, WebOptions
 from ._web.routes import place_of, routed_app, walk
 from ._web.sockets import CLOSE, can_deny, limit_messages
+from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimitMiddleware", "Rule", "client_ip"]
 
@@ -29,7 +29,7 @@ _Send = Callable[[Any], Awaitable[None]]
 _Receive = Callable[[], Awaitable[Any]]
 
 _STARTS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
-_litestar_gates: WeakValueDictionary[tuple[int, int], Gate] = WeakValueDictionary()
+_litestar_limit_sets: WeakValueDictionary[tuple[int, int], LimitSet] = WeakValueDictionary()
 
 
 class RateLimitMiddleware:
@@ -47,39 +47,33 @@ class RateLimitMiddleware:
         limit: Any = None,
         *,
         rules: Iterable[Rule | Mapping[str, Any]] = (),
-        **options: Unpack[Options],
+        **options: Unpack[WebOptions],
     ) -> None:
         self.app = app
         self._options = {"limit": limit, **options}
         self._rules = rules
-        self._ready: Gate | None = None
-        # Starlette builds its middleware during the first event, where servers take an exception
-        # to mean "no lifespan support", and in an order that differs between workers.
-        lazy = _frame_running("build_middleware_stack", "starlette.", "fastapi.")
-        self._gate = None if lazy else self._declare()
+        self._ready: LimitSet | None = None
+        self._limit_set = None if is_building_middleware() else self._declare()
 
-    def _declare(self) -> Gate:
-        frame = _frame_running("build_route_middleware_stack", "litestar.")
-        if frame is None:
-            return Gate(self._options, self._rules, self._framework, namer_here())
-        # Litestar builds one declaration again for each route.
-        declaration = id(frame.f_locals["app"]), id(frame.f_locals["middleware"])
-        gate = _litestar_gates.get(declaration)
-        gate = gate or Gate(self._options, self._rules, self._framework, namer_here())
-        return _litestar_gates.setdefault(declaration, gate)
+    def _declare(self) -> LimitSet:
+        if (declaration := declaration_being_built()) is None:
+            return LimitSet(self._options, self._rules, self._framework, namer_here())
+        limit_set = _litestar_limit_sets.get(declaration)
+        limit_set = limit_set or LimitSet(self._options, self._rules, self._framework, namer_here())
+        return _litestar_limit_sets.setdefault(declaration, limit_set)
 
-    def _start(self, scope: Any) -> Gate:
+    def _start(self, scope: Any) -> LimitSet:
         """Finish setting up, now that the app's routes are all there."""
-        if self._gate is None:
+        if self._limit_set is None:
             namer = namer_at("tidegate.asgi", f"middleware@{place_of(scope)}")
-            self._gate = Gate(self._options, self._rules, self._framework, namer)
+            self._limit_set = LimitSet(self._options, self._rules, self._framework, namer)
         app = routed_app(scope.get("app")) or routed_app(self.app)
         if app is not None:
-            self._inspect(app, self._gate)
-        self._ready = self._gate
-        return self._gate
+            self._inspect(app, self._limit_set)
+        self._ready = self._limit_set
+        return self._limit_set
 
-    async def _start_or_fail(self, scope: Any, receive: _Receive, send: _Send) -> Gate:
+    async def _start_or_fail(self, scope: Any, receive: _Receive, send: _Send) -> LimitSet:
         try:
             return self._start(scope)
         except Exception:
@@ -88,48 +82,39 @@ class RateLimitMiddleware:
                 await send({"type": "lifespan.startup.failed", "message": format_exc()})
             raise
 
-    def _inspect(self, app: Any, gate: Gate) -> None:
-        stops = list(walk(app))
-        check_views(getattr(stop.route, "endpoint", None) for stop in stops)
+    def _inspect(self, app: Any, limit_set: LimitSet) -> None:
+        branches = list(walk(app))
+        check_views(getattr(branch.route, "endpoint", None) for branch in branches)
         # Mounted apps get no lifespan event, so their mistakes are found from here.
-        for stop in stops:
-            for kind, args, options in getattr(stop.mounted, "user_middleware", ()):
+        for branch in branches:
+            for kind, args, options in getattr(branch.mounted, "user_middleware", ()):
                 if isinstance(kind, type) and issubclass(kind, RateLimitMiddleware):
                     kind._rehearse(*args, **options)
 
     @classmethod
     def _rehearse(cls, limit: Any = None, *, rules: Any = (), **options: Any) -> None:
-        Gate({"limit": limit, **options}, rules, cls._framework, None)
+        LimitSet({"limit": limit, **options}, rules, cls._framework, None)
 
     async def __call__(self, scope: Any, receive: _Receive, send: _Send) -> None:
         kind = scope["type"]
-        gate = self._ready or await self._start_or_fail(scope, receive, send)
+        limit_set = self._ready or await self._start_or_fail(scope, receive, send)
         if kind != "http" and kind != "websocket":
             await self.app(scope, receive, send)
             return
 
-        ledger: Ledger
-        ledger = reply = _Reply(settings := gate.settings, send)
-        decision = None
-        if LEDGER in scope and scope[LEDGER].collecting:
-            ledger = scope[LEDGER]
-            gate.join(ledger)
+        transaction: Transaction
+        transaction = reply = _Reply(limit_set.settings, send)
+        if TRANSACTION in scope and scope[TRANSACTION].collecting:
+            limit_set.join(transaction := scope[TRANSACTION])
         else:
-            scope[LEDGER] = reply
-            if gate.sole is not None and kind == "http":
-                decision = gate.sole.decide_at_once(scope, settings)
+            scope[TRANSACTION] = reply
         try:
-            if decision is None:
-                if gate.limits and not await _admit(gate, scope, ledger):
-                    return await self._refuse(scope, receive, reply, ledger)
-                if kind == "websocket":
-                    limits = gate.by_message
-                    receive = limit_messages(limits, scope, scope, ledger, receive, reply.send)
-            elif decision and settings.headers:
-                reply.tightest, reply.style = decision, settings.headers
-            elif not decision:
-                reply.note_raised(decision)
-                return await self._refuse(scope, receive, reply, ledger)
+            limits = limit_set.limits if kind == "http" else limit_set.by_connection
+            if not await admit_all(limits, AWAITING, scope, scope, transaction):
+                return await self._refuse(scope, receive, reply, transaction)
+            if kind == "websocket":
+                limits = limit_set.by_message
+                receive = limit_messages(limits, scope, scope, transaction, receive, reply.send)
             await self.app(scope, receive, reply.send)
             if reply.withheld is not None:
                 raise reply.withheld
@@ -137,22 +122,24 @@ class RateLimitMiddleware:
             refusal = refusal_in(error)
             if refusal is None or reply.answering or not (reply.collecting or reply.accepted):
                 if reply.collecting:
-                    await reply.settle(AWAITING, 500)
+                    await reply.judge(AWAITING, 500)
                 raise
-            ledger.note_raised(refusal.decision)
-            await self._refuse(scope, receive, reply, ledger)
+            transaction.note_raised(refusal.decision)
+            await self._refuse(scope, receive, reply, transaction)
         finally:
-            if ledger is reply:
-                scope.pop(LEDGER, None)  # The server's `send` refers to the scope: a cycle.
-            if reply.spends:
+            if transaction is reply:
+                scope.pop(TRANSACTION, None)  # The server's `send` refers to the scope: a cycle.
+            if reply.holds_permits:
                 await reply.release(AWAITING)
 
-    async def _refuse(self, scope: Any, receive: _Receive, reply: _Reply, ledger: Ledger) -> None:
+    async def _refuse(
+        self, scope: Any, receive: _Receive, reply: _Reply, transaction: Transaction
+    ) -> None:
         reply.withheld, reply.answering = None, True
         if scope["type"] == "websocket" and (reply.accepted or not can_deny(scope)):
             await reply.send(CLOSE)
             return
-        answer = await ledger.answer(AWAITING, self._framework, scope)
+        answer = await transaction.answer(AWAITING, self._framework, scope)
         if answer.response is not None:
             await answer.response(scope, receive, reply.send)
             return
@@ -164,8 +151,8 @@ class RateLimitMiddleware:
         await reply.send({"type": f"{event}.body", "body": body})
 
 
-class _Reply(Ledger):
-    """A ledger that finishes itself as the response goes by."""
+class _Reply(Transaction):
+    """A transaction that finishes itself as the response goes by."""
 
     accepted = answering = False
 
@@ -186,23 +173,17 @@ class _Reply(Ledger):
             self.collecting = False
             if status == 101:
                 self.accepted = True
-            if self.spends:
-                await self.settle(AWAITING, status)
-            if (decision := self.tightest) is not None:
-                message = with_headers(message, decision, self.style) or self._merged(
-                    message, status
-                )
-        elif self.spends:
-            if kind == "websocket.close" and self.collecting:
-                await self.settle(AWAITING, 403)
-            elif kind == "http.response.body" and not message.get("more_body"):
-                # Before the last bytes go, so that the client's next request finds the permit.
-                await self.release(AWAITING)
+            if self.tentative:
+                await self.judge(AWAITING, status)
+            if self.tightest is not None:
+                headers = self.with_headers(message.get("headers", ()), status, True)
+                message = {**message, "headers": headers}
+        elif kind == "websocket.close" and self.collecting:
+            await self.judge(AWAITING, 403)
+        elif self.holds_permits and kind == "http.response.body" and not message.get("more_body"):
+            # Before the last bytes go, so that the client's next request finds the permit.
+            await self.release(AWAITING)
         await self._send(message)
-
-    def _merged(self, message: Any, status: int) -> Any:
-        theirs = [*message.get("headers", ())]
-        return {**message, "headers": self.merge(status, theirs, self.raw_headers(), RAW_NAMES)}
 
     def _withholds(self, status: int) -> bool:
         """Frameworks answer an exception from their `except` block, so it can be seen from here."""
@@ -215,20 +196,3 @@ class _Reply(Ledger):
             return True
         self.note_raised(refusal.decision)
         return False
-
-
-def _admit(gate: Gate, scope: Any, ledger: Ledger) -> Awaitable[bool]:
-    if scope["type"] == "http":
-        return gate.admit(AWAITING, scope, scope, ledger)
-    return admit_all(gate.by_connection, AWAITING, scope, scope, ledger)
-
-
-def _frame_running(function: str, *packages: str) -> Any:
-    """The frame of a framework's function that is building this middleware, if there is one."""
-    frame: Any = caller()
-    while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if frame.f_code.co_name == function and module.startswith(packages):
-            return frame
-        frame = frame.f_back
-    return None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any, TypeVar, Unpack, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
@@ -12,29 +12,23 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
-from ._errors import RateLimitExceeded
-from ._io import AWAITING, BLOCKING, finish
+from ._base.driver import AWAITING, BLOCKING, Driver, finish
+from ._base.errors import RateLimitExceeded
+from ._guarding.http_errors import refusal_in
+from ._placement.names import namer_at, namer_here
 from ._web.django_requests import (
     DJANGO,
     add_headers,
     close_after_error,
     close_spends,
-    open_ledger_of,
+    open_transaction_of,
     refusal_response,
 )
-from ._web.errors import refusal_in
-from ._web.gate import Gate
-from ._web.identity import namer_at, namer_here
 from ._web.keys import client_ip
-from ._web.ledger import LEDGER, Ledger
-from ._web.limit import Limit
-from ._web.options import DEFAULT_SETTINGS, Options, Rule, as_list
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from ._io import Io
-    from ._limiter import Limiter
+from ._web.limit import Attachable, Limit
+from ._web.limit_set import LimitSet, admit_all
+from ._web.options import DEFAULT_SETTINGS, Rule, WebOptions, as_list
+from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "rate_limit"]
 
@@ -66,24 +60,34 @@ class RateLimitMiddleware:
                 _from_settings(rule.options if isinstance(rule, Rule) else rule) for rule in rules
             ]
             self._check_order([options, *rules])
-            self._gate = Gate(options, rules, DJANGO, namer_at("django.settings", "TIDEGATE"))
+            self._limit_set = LimitSet(
+                options, rules, DJANGO, namer_at("django.settings", "TIDEGATE")
+            )
         except (TypeError, ValueError, ImportError) as error:
             raise ImproperlyConfigured(f"settings.TIDEGATE: {error}") from error
 
     def __call__(self, request: HttpRequest) -> Any:
-        gate, io = self._gate, AWAITING if self._is_async else BLOCKING
-        if outer := open_ledger_of(request):
-            gate.join(outer)
-        serving = _serve(io, gate.admit, gate.settings, request, self.get_response, (request,), {})
+        limit_set, driver = self._limit_set, AWAITING if self._is_async else BLOCKING
+        if outer := open_transaction_of(request):
+            limit_set.join(outer)
+        serving = _serve(
+            driver,
+            partial(admit_all, limit_set.limits),
+            limit_set.settings,
+            request,
+            self.get_response,
+            (request,),
+            {},
+        )
         return serving if self._is_async else finish(serving)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> Any:
         refusal = refusal_in(error)
         if refusal is None:
             return None
-        ledger = request.META[LEDGER]
-        ledger.note_raised(refusal.decision)
-        return finish(refusal_response(BLOCKING, request, ledger))
+        transaction = request.META[TRANSACTION]
+        transaction.note_raised(refusal.decision)
+        return finish(refusal_response(BLOCKING, request, transaction))
 
     def _check_order(self, limits: list[dict[str, Any]]) -> None:
         if any(str(limit.get("key")).strip().lower() in DJANGO.named_keys for limit in limits):
@@ -111,16 +115,8 @@ def _imported(value: object) -> object:
     return import_string(".".join(parts)) if is_dotted else value
 
 
-class RateLimit:
+class RateLimit(Attachable):
     """What `rate_limit` returns. One is one budget, however many views it is put on."""
-
-    def __init__(self, limit: Limit) -> None:
-        self._limit = limit
-
-    @property
-    def limiter(self) -> Limiter | None:
-        """None if the limit is chosen for each request."""
-        return self._limit.limiter
 
     def __call__(self, view: View) -> View:
         target: Any = view
@@ -136,11 +132,11 @@ class RateLimit:
         owner = getattr(getattr(view, "func", None), "__self__", None)
         is_class_based = owner is not None or hasattr(view, "view_class")
 
-        def serve(io: Io, args: Any, kwargs: Any) -> Any:
+        def serve(driver: Driver, args: Any, kwargs: Any) -> Any:
             is_method = not _is_request(args[0])
             request = args[is_method]
             admit = limit.admit if is_class_based or is_method else self._admit_to_function
-            return _serve(io, admit, DEFAULT_SETTINGS, request, view, args, kwargs)
+            return _serve(driver, admit, DEFAULT_SETTINGS, request, view, args, kwargs)
 
         async def limited_async(*args: Any, **kwargs: Any) -> Any:
             return await serve(AWAITING, args, kwargs)
@@ -154,45 +150,47 @@ class RateLimit:
         is_dispatch = getattr(view, "__name__", None) == "dispatch"
         return wraps(view)(limited_async if iscoroutinefunction(view) else limited)
 
-    def _admit_to_function(self, io: Io, data: Any, request: Any, ledger: Ledger) -> Any:
+    def _admit_to_function(
+        self, driver: Driver, data: Any, request: Any, transaction: Transaction
+    ) -> Any:
         """A function view runs for any method, so a free preflight would be a way round."""
-        return self._limit.admit(io, data, request, ledger, preflights_free=False)
+        return self._limit.admit(driver, data, request, transaction, preflights_free=False)
 
 
-def rate_limit(limit: Any = None, **options: Unpack[Options]) -> RateLimit:
+def rate_limit(limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
     """Limit a view: a sync or async function, a class, or one of a class's methods."""
     return RateLimit(Limit({"limit": limit, **options}, DJANGO, namer_here()))
 
 
 def _is_request(value: object) -> bool:
-    return isinstance(value, HttpRequest) or isinstance(getattr(value, "_request", 0), HttpRequest)
+    return hasattr(value, "META")  # REST framework's is not an HttpRequest.
 
 
 async def _serve(
-    io: Io, admit: Any, defaults: Any, request: Any, view: Any, args: Any, kwargs: Any
+    driver: Driver, admit: Any, defaults: Any, request: Any, view: Any, args: Any, kwargs: Any
 ) -> Any:
-    """Call `view` if the request is admitted, and finish the ledger if no outer layer will."""
-    outer = open_ledger_of(request)
-    ledger = request.META[LEDGER] = outer or Ledger(defaults)
+    """Call `view` if the request is admitted, and finish the transaction if no outer layer will."""
+    outer = open_transaction_of(request)
+    transaction = request.META[TRANSACTION] = outer or Transaction(defaults)
     try:
         try:
-            if await admit(io, request.META, request, ledger):
+            if await admit(driver, request.META, request, transaction):
                 response = view(*args, **kwargs)
-                if io is AWAITING:
+                if driver is AWAITING:
                     response = await response
             else:
-                response = await refusal_response(io, request, ledger)
+                response = await refusal_response(driver, request, transaction)
         except RateLimitExceeded as refusal:
             if outer:
                 raise
-            ledger.note_raised(refusal.decision)
-            response = await refusal_response(io, request, ledger)
+            transaction.note_raised(refusal.decision)
+            response = await refusal_response(driver, request, transaction)
     except BaseException as error:
         if not outer:
-            await close_after_error(io, ledger, error)
+            await close_after_error(driver, transaction, error)
         raise
     if not outer:
-        if ledger.spends:
-            await close_spends(io, ledger, response)
-        add_headers(ledger, response)
+        if transaction.tentative or transaction.holds_permits:
+            await close_spends(driver, transaction, response)
+        add_headers(transaction, response)
     return response

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from copy import copy
 from inspect import Parameter, Signature, unwrap
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
 from fastapi import FastAPI, params
-from fastapi.dependencies.utils import request_params_to_args
 from starlette.exceptions import WebSocketException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
@@ -15,33 +15,24 @@ from starlette.routing import compile_path
 from starlette.websockets import WebSocket
 
 from . import asgi
-from ._io import AWAITING
-from ._limiter import Limiter
-from ._web.errors import DEFAULT_DETAIL
+from ._base.driver import AWAITING
+from ._guarding.http_errors import DEFAULT_DETAIL
+from ._limiters.classes import Limiter
+from ._native import Decision
+from ._placement.names import namer_here
 from ._web.frameworks import Asgi
-from ._web.identity import namer_here
+from ._web.internals.fastapi import dependencies_of, matched_route, parameters_of_route
+from ._web.internals.starlette import handle_in_this_request
 from ._web.keys import client_ip, unknown_parameter
-from ._web.ledger import LEDGER, RAW_NAMES, Ledger
-from ._web.limit import Limit
+from ._web.limit import Attachable, Limit
+from ._web.limit_set import LimitSet
 from ._web.openapi import describe_refusal
-from ._web.options import DEFAULT_SETTINGS, Options, Rule
-from ._web.routes import matched_route, own_routes, route_template, walk
+from ._web.options import DEFAULT_SETTINGS, Rule, WebOptions
+from ._web.routes import own_routes, route_template, walk
 from ._web.sockets import POLICY_VIOLATION, can_deny, limit_messages
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from ._native import Decision
-    from ._web.gate import Gate
+from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "describe_limits"]
-
-_PARAMETER_SOURCES = {
-    "path_params": "path_params",
-    "query_params": "query_params",
-    "header_params": "headers",
-    "cookie_params": "cookies",
-}
 
 
 class _BeforeRouting(Asgi):
@@ -60,41 +51,32 @@ class _InDependency(Asgi):
 
     def parameter(self, request: Any, name: str) -> object:
         """Parsed as the endpoint will have it, so that "7" and "07" are one id."""
-        for dependant in _dependants(matched_route(request.scope).dependant):
-            for group, source in _PARAMETER_SOURCES.items():
-                for field in getattr(dependant, group):
-                    if field.name == name:
-                        values, _ = request_params_to_args([field], getattr(request, source))
-                        return values.get(name)
-        return request.path_params[name]
+        parse = parameters_of_route(matched_route(request.scope)).get(name)
+        return parse(request) if parse else request.path_params[name]
 
 
 _DEPENDENCY = _InDependency()
 
 
-class RateLimit:
+class RateLimit(Attachable):
     """A limit for `Depends(...)`. One instance is one budget, wherever it is attached.
 
     `limit`, `key`, `cost` and `exempt` may be sync or async callables of the request, or
     `Depends(...)`. The dependency's value is the `Decision`, or None if no limit applied.
     """
 
-    def __init__(self, limit: Any = None, **options: Unpack[Options]) -> None:
+    def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
         self._limit = Limit({"limit": limit, **options}, _DEPENDENCY, namer_here())
-        self._has_defaults = self._limit.settings_under(DEFAULT_SETTINGS) is DEFAULT_SETTINGS
-        keyword = Parameter.KEYWORD_ONLY
+        keyword, needed = Parameter.KEYWORD_ONLY, dict(self._limit.provided)
+        if self.limiter is None or self.limiter._holds_permits:
+            needed["released"] = params.Depends(_release_afterwards)
         self.__signature__ = Signature(
             [
                 Parameter("connection", keyword, annotation=HTTPConnection),
                 Parameter("response", keyword, annotation=Response),
-                *(Parameter(name, keyword, default=d) for name, d in self._limit.provided.items()),
+                *(Parameter(name, keyword, default=d) for name, d in needed.items()),
             ]
         )
-
-    @property
-    def limiter(self) -> Limiter | None:
-        """None if the limit is chosen for each request."""
-        return self._limit.limiter
 
     @property
     def dependency(self) -> NoReturn:
@@ -105,45 +87,44 @@ class RateLimit:
         self, connection: HTTPConnection, response: Response, **provided: Any
     ) -> Decision | None:
         scope, limit = connection.scope, self._limit
-        decision = None
-        if LEDGER in scope:
-            ledger: Ledger = scope[LEDGER]
-        else:
-            ledger = scope[LEDGER] = _Unhosted()
-            decision = limit.decide_at_once(scope, DEFAULT_SETTINGS) if self._has_defaults else None
-        if decision is not None:
-            ledger.latest = ledger.tightest = decision
-            if not decision:
-                raise await _refusal(connection, ledger)
-            response.raw_headers += decision._raw_headers()
-            return decision
+        transaction: Transaction = scope.get(TRANSACTION) or _Unhosted()
+        scope[TRANSACTION] = transaction
         if limit.per_message and isinstance(connection, WebSocket):
             connection.receive = limit_messages(  # type: ignore[method-assign,assignment]
-                [limit], scope, connection, ledger, connection.receive, connection.send, provided
+                [limit],
+                scope,
+                connection,
+                transaction,
+                connection.receive,
+                connection.send,
+                provided,
             )
             return None
-        if limit.counts_outcomes and not ledger.collecting:
+        if limit.count_if and not transaction.collecting:
             raise RuntimeError(
                 "count_if needs to see the response: add app.add_middleware(RateLimitMiddleware)"
             )
-        if not await limit.admit(AWAITING, scope, connection, ledger, provided):
-            raise await _refusal(connection, ledger)
-        if not ledger.collecting:
+        if not await limit.admit(AWAITING, scope, connection, transaction, provided):
+            raise await _refusal(connection, transaction)
+        if not transaction.collecting:
             # With no middleware, FastAPI's own means have to do.
-            headers = response.raw_headers
-            ours = ledger.raw_headers()
-            headers[:] = ledger.merge(200, headers, ours, RAW_NAMES) if headers else ours
-            if ledger.spends:
-                scope["fastapi_inner_astack"].push_async_callback(ledger.release, AWAITING)
-        return ledger.latest
+            response.raw_headers[:] = transaction.with_headers(response.raw_headers, 200, True)
+        return transaction.latest
 
 
-class _Unhosted(Ledger):
-    """The ledger of a request that no middleware has seen."""
+async def _release_afterwards(connection: HTTPConnection) -> AsyncIterator[None]:
+    try:
+        yield
+    finally:
+        if isinstance(transaction := connection.scope.get(TRANSACTION), _Unhosted):
+            await transaction.release(AWAITING)
+
+
+class _Unhosted(Transaction):
+    """The transaction of a request that no middleware has seen."""
 
     collecting = False
     defaults = settings = DEFAULT_SETTINGS
-    style = DEFAULT_SETTINGS.headers
     __init__ = object.__init__
 
 
@@ -158,17 +139,18 @@ class _Answered(Exception):
         return answered.response
 
 
-async def _refusal(connection: HTTPConnection, ledger: Ledger) -> Exception:
+async def _refusal(connection: HTTPConnection, transaction: Transaction) -> Exception:
     scope = connection.scope
     if scope["type"] == "websocket" and not can_deny(scope):
         return WebSocketException(POLICY_VIOLATION, DEFAULT_DETAIL)
-    answer = await ledger.answer(AWAITING, _DEPENDENCY, connection)
+    answer = await transaction.answer(AWAITING, _DEPENDENCY, connection)
     if answer.response is None:
-        return ledger.error(answer)
+        return transaction.error(answer)
     response = copy(answer.response)  # The callable may hand out one response every time.
-    theirs, ours = response.raw_headers, ledger.raw_headers()
-    response.raw_headers = ledger.merge(response.status_code, theirs, ours, RAW_NAMES)
-    scope["starlette.exception_handlers"][0][_Answered] = _Answered.handle
+    response.raw_headers = transaction.with_headers(
+        response.raw_headers, response.status_code, True
+    )
+    handle_in_this_request(scope, _Answered, _Answered.handle)
     return _Answered(response)
 
 
@@ -180,14 +162,14 @@ class RateLimitMiddleware(asgi.RateLimitMiddleware):
 
     _framework = _BeforeRouting()
 
-    def _inspect(self, app: Any, gate: Gate) -> None:
-        super()._inspect(app, gate)
-        for stop in walk(app):
-            _check_keys(stop.route, stop.prefix)
-            if isinstance(stop.mounted, FastAPI):
-                _describe(stop.mounted, gate, stop.prefix + stop.path)
+    def _inspect(self, app: Any, limit_set: LimitSet) -> None:
+        super()._inspect(app, limit_set)
+        for branch in walk(app):
+            _check_keys(branch.route, branch.prefix)
+            if isinstance(branch.mounted, FastAPI):
+                _describe(branch.mounted, limit_set, branch.prefix + branch.path)
         if isinstance(app, FastAPI):
-            _describe(app, gate, "")
+            _describe(app, limit_set, "")
 
 
 def describe_limits(app: FastAPI) -> None:
@@ -195,9 +177,9 @@ def describe_limits(app: FastAPI) -> None:
     _describe(app, None, "")
 
 
-def _describe(app: FastAPI, gate: Gate | None, prefix: str) -> None:
+def _describe(app: FastAPI, limit_set: LimitSet | None, prefix: str) -> None:
     generate = app.openapi
-    defaults = gate.settings if gate else DEFAULT_SETTINGS
+    defaults = limit_set.settings if limit_set else DEFAULT_SETTINGS
 
     def openapi() -> dict[str, Any]:
         schema = generate()
@@ -207,9 +189,12 @@ def _describe(app: FastAPI, gate: Gate | None, prefix: str) -> None:
                 if (operation := operations.get(method.lower())) is None:
                     continue
                 limits = [(limit, route.path) for limit in _limits_on(route)]
-                limits += [(limit, prefix + route.path) for limit in (gate.limits if gate else ())]
+                limits += [
+                    (limit, prefix + route.path)
+                    for limit in (limit_set.limits if limit_set else ())
+                ]
                 for limit, path in limits:
-                    if limit.covers(method, path) and not limit.dry_run:
+                    if limit.selection.covers_route(method, path) and not limit.observer.dry_run:
                         describe_refusal(operation, limit.settings_under(defaults))
                 if _is_decorated(route.endpoint):
                     describe_refusal(operation, defaults)
@@ -220,27 +205,17 @@ def _describe(app: FastAPI, gate: Gate | None, prefix: str) -> None:
 
 def _check_keys(route: Any, prefix: str) -> None:
     """A key that names no parameter of its route would fail on every request."""
-    dependants = list(_dependants(getattr(route, "dependant", None)))
-    fields = (f for d in dependants for group in _PARAMETER_SOURCES for f in getattr(d, group))
-    known = {field.name for field in fields}
+    known = {*parameters_of_route(route)}
     known.update(compile_path(prefix + (getattr(route, "path", None) or ""))[2])
     for limit in _limits_on(route):
         methods = getattr(route, "methods", None) or ["GET"]
-        applies = any(limit.covers(method, route.path) for method in methods)
+        applies = any(limit.selection.covers_route(method, route.path) for method in methods)
         if applies and limit.parameter and limit.parameter not in known:
             raise unknown_parameter(limit.parameter, route.path)
 
 
-def _dependants(dependant: Any) -> Iterator[Any]:
-    if dependant is not None:
-        yield dependant
-        for inner in dependant.dependencies:
-            yield from _dependants(inner)
-
-
 def _limits_on(route: Any) -> list[Limit]:
-    calls = (dependant.call for dependant in _dependants(getattr(route, "dependant", None)))
-    return [call._limit for call in calls if isinstance(call, RateLimit)]
+    return [call._limit for call in dependencies_of(route) if isinstance(call, RateLimit)]
 
 
 def _is_decorated(endpoint: Any) -> bool:

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from flask import Blueprint, Flask, current_app, request
 
 from . import wsgi
-from ._errors import RateLimitExceeded
-from ._io import BLOCKING, finish
-from ._scope import caller
+from ._base.driver import BLOCKING, finish
+from ._base.errors import RateLimitExceeded
+from ._base.frames import caller
+from ._guarding.callables import kind_of
+from ._guarding.misplaced import check_views, note_limited, watched_apps
+from ._placement.names import namer_here
 from ._web.frameworks import Wsgi
-from ._web.gate import Gate
-from ._web.identity import namer_here
 from ._web.keys import client_ip
-from ._web.ledger import LEDGER, Ledger
-from ._web.limit import Limit
-from ._web.misplaced import check_views, note_limited, watched_apps
-from ._web.options import Options, Rule, checked_names
-from ._wrappers import kind_of
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
-
-    from ._limiter import Limiter
+from ._web.limit import Attachable, Limit
+from ._web.limit_set import LimitSet, admit_all
+from ._web.options import Rule, WebOptions, checked_names
+from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimit", "RateLimiter", "Rule", "client_ip"]
 
@@ -64,11 +60,11 @@ class RateLimiter:
         *,
         app: Flask | None = None,
         rules: Iterable[Rule | Mapping[str, Any]] = (),
-        **options: Unpack[Options],
+        **options: Unpack[WebOptions],
     ) -> None:
         if isinstance(limit, Flask):
             raise TypeError("the first argument is the limit: write RateLimiter(app=app)")
-        self._gate = Gate({"limit": limit, **options}, rules, _FLASK, namer_here())
+        self._limit_set = LimitSet({"limit": limit, **options}, rules, _FLASK, namer_here())
         self._has_exemptions = False
         if app is not None:
             self.init_app(app)
@@ -80,18 +76,18 @@ class RateLimiter:
             return
         check_views(app.view_functions.values())
         middleware = wsgi.RateLimitMiddleware(app.wsgi_app)
-        middleware._gate = self._gate.without_limits()
+        middleware._limit_set.take_settings_of(self._limit_set)
         app.wsgi_app = middleware  # type: ignore[method-assign]
-        if self._gate.limits:
+        if self._limit_set.limits:
             app.before_request(self._admit)
         if not extensions:
             _watch_views(app)
             _answer_refusals(app)
         extensions.append(self)
 
-    def limit(self, limit: Any = None, **options: Unpack[Options]) -> RateLimit:
+    def limit(self, limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
         """A limit to put on views or blueprints. One is one budget, wherever it is put."""
-        given = self._gate.inherited(checked_names({"limit": limit, **options}), targeted=True)
+        given = self._limit_set.inherited(checked_names({"limit": limit, **options}), targeted=True)
         return RateLimit(Limit(given, _FLASK, namer_here()))
 
     def exempt(self, target: Target) -> Target:
@@ -108,19 +104,11 @@ class RateLimiter:
             blueprints = map(current_app.blueprints.get, current.blueprints)
             if _view_is_exempt(current) or any(hasattr(one, _EXEMPT) for one in blueprints):
                 return None
-        return _turn_away(self._gate.admit, current)
+        return _turn_away(self._limit_set.limits, current)
 
 
-class RateLimit:
+class RateLimit(Attachable):
     """What `RateLimiter.limit` returns: a decorator for views, and for blueprints."""
-
-    def __init__(self, limit: Limit) -> None:
-        self._limit = limit
-
-    @property
-    def limiter(self) -> Limiter | None:
-        """None if the limit is chosen for each request."""
-        return self._limit.limiter
 
     def __call__(self, target: Target) -> Target:
         if isinstance(target, Blueprint):
@@ -135,11 +123,11 @@ class RateLimit:
             raise TypeError(f"a limit goes on a view or a Blueprint, not {view!r}")
         self._limit.check_view(view)
         note_limited(view, caller())
-        admit, is_async = self._limit.admit, kind_of(view).is_async
+        limits, is_async = [self._limit], kind_of(view).is_async
 
         @wraps(view)
         def limited(*args: Any, **kwargs: Any) -> Any:
-            refusal = _turn_away(admit, _current_request())
+            refusal = _turn_away(limits, _current_request())
             if refusal is not None:
                 return refusal
             return (current_app.ensure_sync(view) if is_async else view)(*args, **kwargs)
@@ -148,7 +136,7 @@ class RateLimit:
 
     def _admit_to_blueprint(self) -> Any:
         current = _current_request()
-        return None if _view_is_exempt(current) else _turn_away(self._limit.admit, current)
+        return None if _view_is_exempt(current) else _turn_away([self._limit], current)
 
 
 def _view_is_exempt(current: Any) -> bool:
@@ -156,27 +144,29 @@ def _view_is_exempt(current: Any) -> bool:
     return hasattr(view, _EXEMPT) or hasattr(getattr(view, "view_class", None), _EXEMPT)
 
 
-def _turn_away(admit: Callable[..., Any], current: Any) -> Any:
+def _turn_away(limits: list[Limit], current: Any) -> Any:
     """None if the request may go on. A refusal is raised, for error handlers, or is a response."""
     environ = current.environ
-    ledger = environ.get(LEDGER)
-    if ledger is None:
-        ledger = _ledger_by_hand(environ)
-    if finish(admit(BLOCKING, environ, current, ledger)):
+    transaction = environ.get(TRANSACTION)
+    if transaction is None:
+        transaction = _transaction_by_hand(environ)
+    if finish(admit_all(limits, BLOCKING, environ, current, transaction)):
         return None
-    answer = finish(ledger.answer(BLOCKING, _FLASK, current))
+    answer = finish(transaction.answer(BLOCKING, _FLASK, current))
     if answer.response is None:
-        raise ledger.error(answer)
+        raise transaction.error(answer)
     return answer.response
 
 
-def _ledger_by_hand(environ: dict[str, Any]) -> Ledger:
+def _transaction_by_hand(environ: dict[str, Any]) -> Transaction:
     """For a view that is called in `test_request_context`, where no response goes out."""
     if "tidegate" not in current_app.extensions:
         raise RuntimeError("this app's rate limits are not set up: call limiter.init_app(app)")
-    ledger = environ[LEDGER] = Ledger(current_app.extensions["tidegate"][0]._gate.settings)
-    weakref.finalize(_current_request(), lambda: finish(ledger.release(BLOCKING)))
-    return ledger
+    transaction = environ[TRANSACTION] = Transaction(
+        current_app.extensions["tidegate"][0]._limit_set.settings
+    )
+    weakref.finalize(_current_request(), lambda: finish(transaction.release(BLOCKING)))
+    return transaction
 
 
 def _answer_refusals(app: Flask) -> None:
@@ -185,11 +175,15 @@ def _answer_refusals(app: Flask) -> None:
 
     def handle_user_exception(error: Exception) -> Any:
         current = _current_request()
-        ledger = current.environ.get(LEDGER)
-        if ledger and isinstance(error, RateLimitExceeded) and error.decision is not ledger.latest:
-            ledger.note_raised(error.decision)
-            answer = finish(ledger.answer(BLOCKING, _FLASK, current))
-            return handle(ledger.error(answer)) if answer.response is None else answer.response
+        transaction = current.environ.get(TRANSACTION)
+        if (
+            transaction
+            and isinstance(error, RateLimitExceeded)
+            and error.decision is not transaction.latest
+        ):
+            transaction.note_raised(error.decision)
+            answer = finish(transaction.answer(BLOCKING, _FLASK, current))
+            return handle(transaction.error(answer)) if answer.response is None else answer.response
         return handle(error)
 
     app.handle_user_exception = handle_user_exception  # type: ignore[method-assign,assignment]

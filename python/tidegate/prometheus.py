@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ._limiter import Limiter
-from ._stores import checked_name
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from prometheus_client import Metric
-
-    from ._limiter import Stats
+from ._limiters.calls import Stats
+from ._limiters.classes import Limiter
+from ._stores.store import checked_name
 
 __all__ = ["LimiterCollector"]
 

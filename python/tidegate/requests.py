@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 from urllib.parse import urlsplit
 from weakref import finalize, ref
 
 from requests import PreparedRequest, Response
 from requests.adapters import BaseAdapter, HTTPAdapter
 
-from ._io import BLOCKING, finish
-from ._outbound.pacer import Options, Pacer, host_key, leave_without_blocking
-
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from ._limiter import Limiter
-    from ._native import Grant
+from ._base.driver import BLOCKING, finish
+from ._limiters.classes import Limiter
+from ._native import Grant
+from ._outbound.pacer import ClientOptions, Pacer, host_key, leave_without_blocking
 
 __all__ = ["RateLimitAdapter"]
 
@@ -30,7 +27,7 @@ class RateLimitAdapter(BaseAdapter):
         limit: Limiter | str | None = None,
         *,
         adapter: BaseAdapter | None = None,
-        **options: Unpack[Options[PreparedRequest]],
+        **options: Unpack[ClientOptions[PreparedRequest]],
     ) -> None:
         super().__init__()
         if not isinstance(adapter, BaseAdapter | None):
@@ -66,18 +63,14 @@ class RateLimitAdapter(BaseAdapter):
 
 
 class _Pacer(Pacer[PreparedRequest, Response]):
-    io = BLOCKING
-    zero = "0"
+    driver = BLOCKING
 
     @staticmethod
     def host_of(request: PreparedRequest) -> str:
         return _host_of_authority((request.url or "").partition("//")[2].partition("/")[0])
 
     def head_of(self, response: Response) -> tuple[int, Collection[tuple[str, str]]]:
-        headers: Any = response.headers
-        # Its `items()` looks up each name again, which takes as long as all the rest of pacing.
-        pairs = headers._store.values() if hasattr(headers, "_store") else headers.items()
-        return response.status_code, pairs
+        return response.status_code, [*response.headers.lower_items()]
 
     def hidden_resends(self, response: Response) -> int:
         retries = getattr(response.raw, "retries", None)

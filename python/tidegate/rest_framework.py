@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from math import ceil, isfinite
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from rest_framework.exceptions import Throttled
 from rest_framework.throttling import BaseThrottle
 
-from ._io import BLOCKING, finish
+from ._base.driver import BLOCKING, finish
+from ._limiters.classes import Limiter
+from ._placement.names import namer_at
 from ._web.django_requests import (
     DJANGO,
     add_headers,
     close_after_error,
     close_spends,
-    open_ledger_of,
+    open_transaction_of,
 )
-from ._web.identity import namer_at
 from ._web.keys import client_ip
-from ._web.ledger import LEDGER, Ledger
 from ._web.limit import Limit
-from ._web.options import DEFAULT_SETTINGS, Options
-
-if TYPE_CHECKING:
-    from ._limiter import Limiter
-    from ._web.ledger import Answer
+from ._web.options import DEFAULT_SETTINGS, WebOptions
+from ._web.transaction import TRANSACTION, Answer, Transaction
 
 __all__ = ["RateLimitThrottle", "client_ip"]
 
@@ -40,7 +37,7 @@ class RateLimitThrottle(BaseThrottle):
     _limit: ClassVar[Limit]
     _retry_after: float | None = None
 
-    def __init_subclass__(cls, limit: Any = None, **options: Unpack[Options]) -> None:
+    def __init_subclass__(cls, limit: Any = None, **options: Unpack[WebOptions]) -> None:
         super().__init_subclass__()
         declared = limit is not None or bool(options)
         if "rate" in vars(cls) or "limit" in vars(cls) or not (declared or hasattr(cls, "_limit")):
@@ -55,19 +52,19 @@ class RateLimitThrottle(BaseThrottle):
             raise TypeError(_advice("Burst"))
 
     def allow_request(self, request: Any, view: Any) -> bool:
-        ledger = open_ledger_of(request)
-        if ledger is None:
-            ledger = request.META[LEDGER] = Ledger(DEFAULT_SETTINGS)
-            _finish_with(view, ledger)
-        if ledger.tightest is not None and not ledger.tightest:
+        transaction = open_transaction_of(request)
+        if transaction is None:
+            transaction = request.META[TRANSACTION] = Transaction(DEFAULT_SETTINGS)
+            _finish_with(view, transaction)
+        if transaction.tightest is not None and not transaction.tightest:
             return False  # REST framework asks every throttle, even after one has refused.
-        if finish(self._limit.admit(BLOCKING, request.META, request, ledger)):
+        if finish(self._limit.admit(BLOCKING, request.META, request, transaction)):
             return True
-        assert ledger.latest is not None
-        wait = ledger.latest.retry_after
+        assert transaction.latest is not None
+        wait = transaction.latest.retry_after
         self._retry_after = ceil(wait) if isfinite(wait) else None
-        if ledger.settings.replace_refusal:
-            _refuse_with(view, finish(ledger.answer(BLOCKING, DJANGO, request)))
+        if transaction.settings.replace_refusal:
+            _refuse_with(view, finish(transaction.answer(BLOCKING, DJANGO, request)))
         return False
 
     def wait(self) -> float | None:
@@ -87,18 +84,18 @@ def _refuse_with(view: Any, answer: Answer) -> None:
     raise error
 
 
-def _finish_with(view: Any, ledger: Ledger) -> None:
-    """With no middleware, the view finishes the ledger. Each request has its own view object."""
+def _finish_with(view: Any, transaction: Transaction) -> None:
+    """With no middleware the view finishes the transaction. Each request has its own view."""
     finalize, escape = view.finalize_response, view.raise_uncaught_exception
 
     def finalize_response(*args: Any, **kwargs: Any) -> Any:
         response = finalize(*args, **kwargs)
-        finish(close_spends(BLOCKING, ledger, response))
-        add_headers(ledger, response)
+        finish(close_spends(BLOCKING, transaction, response))
+        add_headers(transaction, response)
         return response
 
     def raise_uncaught_exception(error: Exception) -> None:
-        finish(close_after_error(BLOCKING, ledger, error))
+        finish(close_after_error(BLOCKING, transaction, error))
         escape(error)
 
     view.finalize_response = finalize_response

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from ._errors import RateLimitExceeded
-from ._io import BLOCKING, finish
+from ._base.driver import BLOCKING, finish
+from ._base.errors import RateLimitExceeded
+from ._guarding.http_errors import json_body, status_line
+from ._placement.names import namer_here
 from ._web.bodies import HeldBody
-from ._web.errors import json_body, status_line
 from ._web.frameworks import WSGI
-from ._web.gate import Gate
-from ._web.identity import namer_here
 from ._web.keys import client_ip
-from ._web.ledger import LEDGER, TEXT_NAMES, Ledger
-from ._web.options import Options, Rule, Settings
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
-    from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from ._web.limit_set import LimitSet, admit_all
+from ._web.options import Rule, Settings, WebOptions
+from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimitMiddleware", "Rule", "client_ip"]
 
@@ -36,38 +34,39 @@ class RateLimitMiddleware:
         limit: Any = None,
         *,
         rules: Iterable[Rule | Mapping[str, Any]] = (),
-        **options: Unpack[Options],
+        **options: Unpack[WebOptions],
     ) -> None:
         self.app = app
-        self._gate = Gate({"limit": limit, **options}, rules, WSGI, namer_here())
+        self._limit_set = LimitSet({"limit": limit, **options}, rules, WSGI, namer_here())
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        gate, outer = self._gate, environ.get(LEDGER)
-        reply = environ[LEDGER] = _Reply(gate.settings, start_response)
-        ledger: Ledger = reply
+        limit_set, outer = self._limit_set, environ.get(TRANSACTION)
+        reply = environ[TRANSACTION] = _Reply(limit_set.settings, start_response)
+        transaction: Transaction = reply
         if outer is not None and outer.collecting:
-            ledger = environ[LEDGER] = outer
-            gate.join(outer)
+            transaction = environ[TRANSACTION] = outer
+            limit_set.join(outer)
         try:
-            if gate.limits and not finish(gate.admit(BLOCKING, environ, environ, ledger)):
-                body = _refuse(environ, reply, ledger)
+            limits = limit_set.limits
+            if limits and not finish(admit_all(limits, BLOCKING, environ, environ, transaction)):
+                body = _refuse(environ, reply, transaction)
             else:
                 body = self.app(environ, reply.start)
         except RateLimitExceeded as refusal:
             reply.close()
-            ledger.note_raised(refusal.decision)
-            return _refuse(environ, reply, ledger)
+            transaction.note_raised(refusal.decision)
+            return _refuse(environ, reply, transaction)
         except BaseException:
             reply.close(failed=True)
             raise
         if reply.collecting:
             # A generator has not run yet, and may still raise a refusal or take a permit.
-            return HeldBody(_run_late(body, environ, reply, ledger), reply, body)
-        return HeldBody(body, reply) if reply.spends and reply.holds_permits else body
+            return HeldBody(_run_late(body, environ, reply, transaction), reply, body)
+        return HeldBody(body, reply) if reply.holds_permits else body
 
 
-class _Reply(Ledger):
-    """A ledger that finishes itself as the response goes by."""
+class _Reply(Transaction):
+    """A transaction that finishes itself as the response goes by."""
 
     def __init__(self, defaults: Settings, start_response: StartResponse) -> None:
         self.defaults = self.settings = defaults
@@ -75,28 +74,24 @@ class _Reply(Ledger):
 
     def start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
         self.collecting = False
-        if self.spends:
-            finish(self.settle(BLOCKING, int(status[:3])))
+        if self.tentative:
+            finish(self.judge(BLOCKING, int(status[:3])))
+        if self.holds_permits:
             lengths = (value for name, value in headers if name.lower() == "content-length")
             self.body_length = next((int(text) for text in lengths if text.isdecimal()), None)
-        if self.tightest is not None:
-            headers = self.merge(int(status[:3]), [*headers], [*self.headers().items()], TEXT_NAMES)
+        headers = self.with_headers(headers, int(status[:3]))
         if exc_info is None:
             return self._start_response(status, headers)
         return self._start_response(status, headers, exc_info)
 
     def close(self, *, failed: bool = False) -> None:
-        if failed:
-            self.collecting = False
-        try:
-            if failed and isinstance(sys.exception(), Exception):
-                finish(self.settle(BLOCKING, 500))
-        finally:
-            finish(self.release(BLOCKING))
+        self.collecting &= not failed
+        has_outcome = failed and isinstance(sys.exception(), Exception)
+        finish(self.finish_after(BLOCKING, 500 if has_outcome else None))
 
 
 def _run_late(
-    body: Iterable[bytes], environ: WSGIEnvironment, reply: _Reply, ledger: Ledger
+    body: Iterable[bytes], environ: WSGIEnvironment, reply: _Reply, transaction: Transaction
 ) -> Iterator[bytes]:
     sent_nothing = True
     try:
@@ -106,21 +101,21 @@ def _run_late(
     except RateLimitExceeded as refusal:
         if not sent_nothing:
             raise
-        ledger.note_raised(refusal.decision)
-        yield from _refuse(environ, reply, ledger)
+        transaction.note_raised(refusal.decision)
+        yield from _refuse(environ, reply, transaction)
     except Exception:
         reply.close(failed=True)
         raise
 
 
-def _refuse(environ: WSGIEnvironment, reply: _Reply, ledger: Ledger) -> Iterable[bytes]:
+def _refuse(environ: WSGIEnvironment, reply: _Reply, transaction: Transaction) -> Iterable[bytes]:
     # WSGI lets a response that has been started be replaced only along with the exception.
     exc_info = None if reply.collecting else sys.exc_info()
 
     def start(status: str, headers: list[tuple[str, str]], _: object = None) -> Any:
         return reply.start(status, headers, exc_info)
 
-    answer = finish(ledger.answer(BLOCKING, WSGI, environ))
+    answer = finish(transaction.answer(BLOCKING, WSGI, environ))
     if answer.response is not None:
         body: Iterable[bytes] = answer.response(environ, start)
         return body

@@ -2,17 +2,18 @@
 //! `time` rounded up to a nanosecond, less `count` ticks.
 
 use super::interval::Span;
-use super::{Algorithm, Entry, Interval, LONGEST, Usage, World};
+use super::lua::Terms;
+use super::{Algorithm, Entry, Interval, LONGEST, Traits, Usage, World, seconds, traits};
 
 const DEEPEST_DEBT: u64 = 2 * LONGEST;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bucket {
-    pub rate: f64,
-    pub per: u64,
-    pub interval: Interval,
+    rate: f64,
+    per: u64,
+    interval: Interval,
     /// A leaky bucket: callers sleep until their turn.
-    pub paces: bool,
+    paces: bool,
     capacity: u64,
     one: Span,
     whole: Span,
@@ -46,20 +47,18 @@ impl Bucket {
     }
 
     #[inline(always)]
+    fn units_in(&self, debt: Span) -> u64 {
+        let units = self.interval.ticks_of(debt).div_ceil(self.interval.ticks);
+        u64::try_from(units).unwrap_or(u64::MAX)
+    }
+
+    #[inline(always)]
     fn debt_after(&self, usage: &impl Usage, now: u64, cost: u64) -> Span {
         let price = match cost {
             1 => self.one,
             _ => self.interval.times(cost),
         };
         self.interval.add(self.debt(usage, now), price)
-    }
-
-    pub(super) fn time_to_refill(&self) -> u64 {
-        self.whole.nanos
-    }
-
-    pub(super) fn time_to_earn(&self, units: u64) -> u64 {
-        self.interval.times(units).nanos
     }
 }
 
@@ -72,6 +71,46 @@ fn entry_for(debt: Span, now: u64) -> Entry {
 }
 
 impl Algorithm for Bucket {
+    #[inline(always)]
+    fn traits(&self) -> &'static Traits {
+        match self.paces {
+            true => &traits::LEAKY_BUCKET,
+            false => &traits::TOKEN_BUCKET,
+        }
+    }
+
+    fn period(&self) -> u64 {
+        self.per
+    }
+
+    #[inline(always)]
+    fn recovery(&self) -> u64 {
+        self.whole.nanos
+    }
+
+    fn time_to_earn(&self, units: u64) -> u64 {
+        self.interval.times(units).nanos
+    }
+
+    fn arguments(&self) -> String {
+        let Self { rate, capacity, .. } = self;
+        format!(
+            "rate={rate}, capacity={capacity}, per={}",
+            seconds(self.per)
+        )
+    }
+
+    fn lua_settings(&self, cost: u64, terms: &mut Terms) {
+        terms.flag(self.paces).number(self.interval.ticks_per_nano);
+        for span in [self.whole, self.interval.times(cost)] {
+            terms.time(span.nanos).number(span.short);
+        }
+    }
+
+    fn lua_usage(&self, short: u64, nanos: u64) -> u64 {
+        self.units_in(Span { nanos, short })
+    }
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.capacity
@@ -112,9 +151,7 @@ impl Algorithm for Bucket {
 
     #[inline(always)]
     fn remaining(&self, usage: &impl Usage, now: u64) -> u64 {
-        let debt = self.interval.ticks_of(self.debt(usage, now));
-        let spent = u64::try_from(debt.div_ceil(self.interval.ticks)).unwrap_or(u64::MAX);
-        self.capacity.saturating_sub(spent)
+        (self.capacity).saturating_sub(self.units_in(self.debt(usage, now)))
     }
 
     #[inline(always)]

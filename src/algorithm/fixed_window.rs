@@ -1,6 +1,7 @@
 //! A counter. The one entry is the end of the open window and what it has admitted.
 
-use super::{Algorithm, Entry, LARGEST_COUNT, Usage, World};
+use super::lua::Terms;
+use super::{Algorithm, Entry, LARGEST_COUNT, Traits, Usage, World, seconds, traits};
 
 #[derive(Clone, Copy, Debug)]
 pub struct FixedWindow {
@@ -10,6 +11,29 @@ pub struct FixedWindow {
 }
 
 impl Algorithm for FixedWindow {
+    #[inline(always)]
+    fn traits(&self) -> &'static Traits {
+        &traits::FIXED_WINDOW
+    }
+
+    #[inline(always)]
+    fn period(&self) -> u64 {
+        self.window
+    }
+
+    fn arguments(&self) -> String {
+        let aligned = if self.aligned { ", aligned=True" } else { "" };
+        format!(
+            "limit={}, window={}{aligned}",
+            self.limit,
+            seconds(self.window)
+        )
+    }
+
+    fn lua_settings(&self, _: u64, terms: &mut Terms) {
+        terms.flag(self.aligned).time(self.window);
+    }
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.limit

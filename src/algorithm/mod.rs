@@ -1,11 +1,26 @@
 //! The arithmetic of each limiter: no atomics, no clock and no Python. Times are nanoseconds.
 
+/// Runs `$body` with a policy's algorithm, or `$off` if it is switched off.
+macro_rules! with_algorithm {
+    ($policy:expr, $algorithm:ident => $body:expr, $off:expr) => {
+        match $policy {
+            Policy::Bucket($algorithm) => $body,
+            Policy::Fixed($algorithm) => $body,
+            Policy::Sliding($algorithm) => $body,
+            Policy::Permits($algorithm) => $body,
+            Policy::Off { .. } => $off,
+        }
+    };
+}
+
 mod bucket;
 mod fixed_window;
 mod interval;
+pub mod lua;
 mod permits;
 mod policy;
 mod sliding;
+pub mod traits;
 mod verdict;
 
 pub use bucket::Bucket;
@@ -14,7 +29,9 @@ pub use interval::Interval;
 pub use permits::{Permits, holder_of};
 pub use policy::Policy;
 pub use sliding::{MOST_SLICES, Sliding};
-pub use verdict::{Ask, Outcome, Verdict, decide};
+pub use traits::Traits;
+pub use verdict::{Ask, Op, Outcome, Verdict, decide};
+pub(crate) use with_algorithm;
 
 /// The longest duration that a policy may name: 100 years.
 pub const LONGEST: u64 = 36_525 * 86_400 * 1_000_000_000;
@@ -24,6 +41,10 @@ pub const FOREVER: u64 = u64::MAX;
 pub const LARGEST_AMOUNT: u64 = 1_000_000_000_000;
 /// Where a key's count, debt included, saturates.
 pub const LARGEST_COUNT: u64 = (1 << 48) - 1;
+
+fn seconds(nanos: u64) -> f64 {
+    nanos as f64 / 1e9
+}
 
 /// Some usage, all of which is over at `time`. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +107,35 @@ pub trait Algorithm {
     /// Whether usage ends with time, rather than with a release.
     const TIMED: bool = true;
 
+    fn traits(&self) -> &'static Traits;
+
     fn limit(&self) -> u64;
+
+    /// A bucket's `per` or a window's length; otherwise 0.
+    fn period(&self) -> u64;
+
+    /// The time in which a whole limit comes back.
+    #[inline(always)]
+    fn recovery(&self) -> u64 {
+        if Self::TIMED { self.period() } else { FOREVER }
+    }
+
+    /// The least time in which a further `units` can come back, once one has.
+    fn time_to_earn(&self, units: u64) -> u64 {
+        // A first window or slice may be about to end.
+        (units.checked_div(self.limit()).unwrap_or(0)).saturating_mul(self.period())
+    }
+
+    /// The arguments of the Python constructor, as they are written.
+    fn arguments(&self) -> String;
+
+    /// Appends what the Lua twin reads of its settings.
+    fn lua_settings(&self, cost: u64, terms: &mut lua::Terms);
+
+    /// The units in use, given the amount and the time to rest that the Lua twin returned.
+    fn lua_usage(&self, amount: u64, _rest: u64) -> u64 {
+        amount
+    }
 
     /// Drops what no longer counts. The other methods expect this to have run.
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Concurrency. Each entry is one process's permits, its `time` a mark that never passes.
 
-use super::{Algorithm, Entry, LARGEST_COUNT, Usage, World};
+use super::lua::Terms;
+use super::{Algorithm, Entry, LARGEST_COUNT, Traits, Usage, World, traits};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Permits {
@@ -44,6 +45,22 @@ impl Permits {
 
 impl Algorithm for Permits {
     const TIMED: bool = false;
+
+    #[inline(always)]
+    fn traits(&self) -> &'static Traits {
+        &traits::CONCURRENCY
+    }
+
+    fn period(&self) -> u64 {
+        0
+    }
+
+    fn arguments(&self) -> String {
+        format!("limit={}", self.limit)
+    }
+
+    /// The store appends its leases.
+    fn lua_settings(&self, _: u64, _: &mut Terms) {}
 
     #[inline(always)]
     fn limit(&self) -> u64 {

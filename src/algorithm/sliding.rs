@@ -1,7 +1,8 @@
 //! The sliding window and the sliding log. Each entry is an expiry and a count; the two differ
 //! only in how the expiry is rounded.
 
-use super::{Algorithm, Entry, LARGEST_COUNT, Usage, World};
+use super::lua::Terms;
+use super::{Algorithm, Entry, LARGEST_COUNT, Traits, Usage, World, seconds, traits};
 
 pub const MOST_SLICES: u64 = 1000;
 /// Up to this limit a log keeps every expiry exactly.
@@ -11,10 +12,10 @@ const STEPS: u64 = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sliding {
-    pub limit: u64,
-    pub window: u64,
+    limit: u64,
+    window: u64,
     /// 0 for a log.
-    pub slices: u64,
+    slices: u64,
     /// The most that rounding is sure to bring an expiry forward.
     early: u64,
 }
@@ -38,6 +39,12 @@ impl Sliding {
         }
     }
 
+    /// What a log's expiries are rounded up to, unless they are exact.
+    #[inline(always)]
+    fn step(&self) -> Option<u64> {
+        (self.limit > EXACT_LIMIT).then(|| (self.window / STEPS).max(1))
+    }
+
     #[inline(always)]
     fn expiry(&self, now: u64) -> u64 {
         if self.slices > 0 {
@@ -45,8 +52,8 @@ impl Sliding {
             let phase = now % self.window;
             let start = (u128::from(phase) * slices / window * window).div_ceil(slices);
             now - phase + u64::try_from(start).unwrap_or(phase) + self.window
-        } else if self.limit > EXACT_LIMIT {
-            (now + self.window).next_multiple_of((self.window / STEPS).max(1))
+        } else if let Some(step) = self.step() {
+            (now + self.window).next_multiple_of(step)
         } else {
             now + self.window
         }
@@ -54,6 +61,32 @@ impl Sliding {
 }
 
 impl Algorithm for Sliding {
+    #[inline(always)]
+    fn traits(&self) -> &'static Traits {
+        match self.slices {
+            0 => &traits::SLIDING_LOG,
+            _ => &traits::SLIDING_WINDOW,
+        }
+    }
+
+    #[inline(always)]
+    fn period(&self) -> u64 {
+        self.window
+    }
+
+    fn arguments(&self) -> String {
+        let common = format!("limit={}, window={}", self.limit, seconds(self.window));
+        match self.slices {
+            0 => common,
+            slices => format!("{common}, slices={slices}"),
+        }
+    }
+
+    fn lua_settings(&self, _: u64, terms: &mut Terms) {
+        terms.number(self.slices).time(self.window).time(self.early);
+        terms.time(self.step().unwrap_or(0));
+    }
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.limit

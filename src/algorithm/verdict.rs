@@ -5,6 +5,20 @@ use super::{Algorithm, FOREVER, Usage, World};
 /// The `retry` of a refusal whose end nobody knows.
 const BUSY_HINT: u64 = 50_000_000;
 
+/// What a call does: `docs/architecture.md` has each. The scripts know them by these numbers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Op {
+    Peek,
+    Take,
+    Refund,
+    Charge,
+    Revoke,
+    Pause,
+    Reset,
+    Release,
+}
+
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
@@ -18,6 +32,14 @@ pub enum Outcome {
     Paused,
     /// Refused with no waiting: a cost that never fits, a full queue, or too late a turn.
     Final,
+}
+
+impl Outcome {
+    pub fn numbered(number: u8) -> Option<Self> {
+        use Outcome::{Allowed, Busy, Final, Limited, Paused};
+        let all = [Allowed, Busy, Limited, Paused, Final];
+        all.get(usize::from(number)).copied()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

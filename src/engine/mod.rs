@@ -1,8 +1,12 @@
 //! Joins an algorithm to a table and a clock, and several of those into one call.
 
 mod all_of;
-mod place;
+mod arrival;
+mod budget;
+mod refusals;
 mod steps;
 
-pub use all_of::{Share, decide_all};
-pub use place::{Place, Release};
+pub use all_of::{Claim, Subject, decide_all};
+pub use arrival::Allowance;
+pub use budget::{Budget, Release};
+pub use refusals::Refusals;

@@ -1,11 +1,11 @@
 //! What each call does to one key's usage.
 
-use super::{Place, Release};
+use super::{Budget, Release};
 use crate::algorithm::{Algorithm, Ask, Permits, Usage, Verdict, decide};
 use crate::store::Step;
 
 pub struct Decide<'a, A, const FIGURES: bool> {
-    pub place: &'a Place,
+    pub budget: &'a Budget,
     pub algorithm: &'a A,
     pub ask: Ask,
     pub exact_clock: bool,
@@ -17,12 +17,12 @@ impl<A: Algorithm, const FIGURES: bool> Step for Decide<'_, A, FIGURES> {
     #[inline(always)]
     fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Verdict {
         if !A::TIMED && !self.ask.spend {
-            Permits::reap(usage, self.place);
+            Permits::reap(usage, self.budget);
         }
         let now = match (A::TIMED || paused_until > 0, self.exact_clock) {
             (false, _) => 0,
-            (true, false) => self.place.clock.now(),
-            (true, true) => self.place.clock.exact_now(),
+            (true, false) => self.budget.clock.now(),
+            (true, true) => self.budget.clock.exact_now(),
         };
         decide::<FIGURES, A>(
             self.algorithm,
@@ -30,7 +30,7 @@ impl<A: Algorithm, const FIGURES: bool> Step for Decide<'_, A, FIGURES> {
             now,
             paused_until,
             self.ask,
-            self.place,
+            self.budget,
         )
     }
 }
@@ -43,7 +43,7 @@ pub enum Change {
 }
 
 pub struct Adjust<'a, A> {
-    pub place: &'a Place,
+    pub budget: &'a Budget,
     pub algorithm: &'a A,
     pub cost: u64,
     pub change: Change,
@@ -53,11 +53,11 @@ impl<A: Algorithm> Step for Adjust<'_, A> {
     type Output = ();
 
     fn run(&self, usage: &mut impl Usage, _: u64) {
-        let now = self.place.clock.now();
+        let now = self.budget.clock.now();
         self.algorithm.expire(usage, now);
         match self.change {
             _ if self.cost == 0 => {}
-            Change::Charge => _ = self.algorithm.spend(usage, now, self.cost, self.place),
+            Change::Charge => _ = self.algorithm.spend(usage, now, self.cost, self.budget),
             Change::GiveBack(receipt) => self.algorithm.give_back(usage, now, self.cost, receipt),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDelta, PyInt};
@@ -78,10 +79,64 @@ pub fn period(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
     }
 }
 
-#[inline(always)]
-pub fn timeout(value: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
-    let value = value.filter(|value| !value.is_none());
-    value.map_or(Ok(FOREVER), |value| to_nanos("timeout", value))
+/// How long a call may wait, in nanoseconds. It can be given as a `timeout`.
+#[pyclass(frozen, get_all, module = "tidegate._native")]
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub timeout: u64,
+    /// The longest turn in a leaky bucket that it accepts.
+    pub longest_turn: u64,
+    /// A dry run: it spends what a real call would, and never sleeps.
+    pub rehearses: bool,
+}
+
+impl Patience {
+    pub const ENDLESS: Self = Self::up_to(FOREVER);
+
+    const fn up_to(nanos: u64) -> Self {
+        Self {
+            timeout: nanos,
+            longest_turn: nanos,
+            rehearses: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(timeout: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        match timeout {
+            None => Ok(Self::ENDLESS),
+            Some(it) => match it.cast_exact::<Self>() {
+                Ok(patience) => Ok(*patience.get()),
+                Err(_) => to_nanos("timeout", it).map(Self::up_to),
+            },
+        }
+    }
+}
+
+#[pymethods]
+impl Patience {
+    /// For the option `wait`. False still sleeps until a leaky bucket's turn.
+    #[new]
+    #[pyo3(signature = (wait, dry_run=false))]
+    fn new(wait: &Bound<'_, PyAny>, dry_run: bool) -> PyResult<Self> {
+        let (waits, nanos) = match wait.cast::<PyBool>() {
+            Ok(wait) => (wait.is_true(), FOREVER),
+            Err(_) => (true, to_nanos("wait", wait)?),
+        };
+        Ok(Self {
+            timeout: if waits && !dry_run { nanos } else { 0 },
+            longest_turn: nanos,
+            rehearses: dry_run,
+        })
+    }
+
+    fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(Py<PyAny>, bool)> {
+        let wait = match self.longest_turn {
+            FOREVER => (self.timeout > 0).into_py_any(py),
+            nanos => (nanos as f64 / 1e9).into_py_any(py),
+        };
+        Ok((wait?, self.rehearses))
+    }
 }
 
 /// An argument for which `None` is not the same as leaving it out.

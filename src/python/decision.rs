@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyDict, PyList};
 
 use super::headers;
 use super::policy::PyPolicy;
@@ -43,12 +43,13 @@ fn nanos(name: &str, time: f64) -> PyResult<u64> {
     Ok(u64::try_from(exact.unwrap_or(u128::MAX)).unwrap_or(FOREVER))
 }
 
+#[inline(always)]
+fn tightness(it: &Verdict) -> impl Ord {
+    (!it.allowed(), it.retry, Reverse(it.remaining), it.reset)
+}
+
 fn outcome_of(number: u8) -> PyResult<Outcome> {
-    use Outcome::{Allowed, Busy, Final, Limited, Paused};
-    let outcome = [Allowed, Busy, Limited, Paused, Final]
-        .get(usize::from(number))
-        .copied();
-    outcome.ok_or_else(|| PyValueError::new_err("no such outcome"))
+    Outcome::numbered(number).ok_or_else(|| PyValueError::new_err("no such outcome"))
 }
 
 impl Decision {
@@ -62,8 +63,8 @@ impl Decision {
     }
 
     /// The longest refusal, or else the least remaining. None if there are no decisions.
+    #[inline(always)]
     pub fn tightest(decisions: impl Iterator<Item = Self>) -> Option<Self> {
-        let tightness = |v: &Verdict| (!v.allowed(), v.retry, Reverse(v.remaining), v.reset);
         decisions.reduce(|first, second| {
             let (a, b) = (first.verdict, second.verdict);
             let mut tighter = if tightness(&b) > tightness(&a) {
@@ -83,11 +84,11 @@ impl Decision {
         })
     }
 
-    pub fn append_raw_headers(&self, all: &Bound<'_, PyList>, style: &str) -> PyResult<()> {
-        let py = all.py();
-        headers::each(self, style, |name, value| {
-            all.append((name.raw(py), PyBytes::new(py, value.as_bytes())))
-        })
+    pub fn tightest_in(decisions: &Bound<'_, PyList>) -> PyResult<Self> {
+        let each = decisions
+            .iter()
+            .filter_map(|it| Some(*it.cast::<Self>().ok()?.get()));
+        Self::tightest(each).ok_or_else(|| PyValueError::new_err("there are no decisions"))
     }
 
     fn public_fields(&self) -> (bool, u64, u64, f64, f64, f64, bool) {
@@ -136,41 +137,60 @@ impl Decision {
         })
     }
 
-    #[staticmethod]
-    #[pyo3(signature = (policy, outcome, remaining, retry_nanos, reset_nanos, delay_nanos, receipt, degraded, /))]
-    #[allow(clippy::too_many_arguments, reason = "a verdict's fields")]
-    fn _of(
-        policy: &PyPolicy,
-        outcome: u8,
-        remaining: u64,
-        retry_nanos: u64,
-        reset_nanos: u64,
-        delay_nanos: u64,
-        receipt: u64,
-        degraded: bool,
-    ) -> PyResult<Self> {
-        let verdict = Verdict {
-            outcome: outcome_of(outcome)?,
-            degraded,
-            remaining,
-            retry: retry_nanos,
-            reset: reset_nanos,
-            delay: delay_nanos,
-            receipt,
-        };
-        Ok(Self::new(&policy.0, verdict))
-    }
-
+    /// How long the refusals among these are sure to last. `FOREVER` if waiting cannot help.
     #[staticmethod]
     #[pyo3(signature = (decisions, /))]
-    pub fn _tightest(decisions: Vec<Bound<'_, Self>>) -> PyResult<Self> {
-        Self::tightest(decisions.iter().map(|decision| *decision.get()))
-            .ok_or_else(|| PyValueError::new_err("there are no decisions"))
+    fn _known_wait(decisions: Vec<Bound<'_, Self>>) -> u64 {
+        let waits = decisions.iter().map(|it| match it.get().verdict {
+            Verdict {
+                outcome: Outcome::Final,
+                ..
+            } => FOREVER,
+            Verdict {
+                outcome: Outcome::Busy,
+                ..
+            } => 0,
+            Verdict { retry, .. } => retry,
+        });
+        waits.max().unwrap_or(0)
     }
 
-    fn _as_degraded(&self) -> Self {
+    /// The refusal of a call that is at least `wait` from its turn, or an unknown time if 0. The
+    /// store may have room that is owed to earlier waiters, so its decisions are not enough.
+    #[staticmethod]
+    #[pyo3(signature = (decisions, wait, /))]
+    fn _behind_others(decisions: &Bound<'_, PyList>, wait: u64) -> PyResult<Self> {
+        const HINT_NANOS: u64 = 20_000_000;
+        let mut tightest = Self::tightest_in(decisions)?;
+        let it = &mut tightest.verdict;
+        if it.allowed() || wait > it.retry {
+            (it.outcome, it.retry) = match wait {
+                0 => (Outcome::Busy, HINT_NANOS),
+                _ => (Outcome::Limited, wait.min(FOREVER - 1)),
+            };
+            (it.remaining, it.delay, it.reset) = (0, 0, it.reset.max(it.retry));
+        }
+        Ok(tightest)
+    }
+
+    /// Whether a timer that is `lateness` late after this refusal loses a noticeable share of the
+    /// rate.
+    #[pyo3(signature = (policy, lateness, /))]
+    fn _suffers_from(&self, policy: &PyPolicy, lateness: u64) -> bool {
+        /// Below this, being punctual would keep a core busy.
+        const SHORTEST_RECOVERY: u64 = 10_000_000;
+        let (policy, verdict) = (&policy.policy, &self.verdict);
+        let recovery = policy.least_wait(policy.limit() + 1);
+        // A bucket goes on filling until it is full.
+        let has_spare = policy.traits().earns_steadily
+            && verdict.reset.saturating_sub(verdict.retry) >= lateness;
+        !verdict.allowed() && (SHORTEST_RECOVERY..200 * lateness).contains(&recovery) && !has_spare
+    }
+
+    #[pyo3(signature = (receipt, /))]
+    fn _as_degraded(&self, receipt: u64) -> Self {
         let mut copy = *self;
-        copy.verdict.degraded = true;
+        (copy.verdict.degraded, copy.verdict.receipt) = (true, receipt);
         copy
     }
 
@@ -236,19 +256,24 @@ impl Decision {
     /// The HTTP response headers for this decision.
     #[pyo3(signature = (style="x-ratelimit"))]
     fn headers<'py>(&self, py: Python<'py>, style: &str) -> PyResult<Bound<'py, PyDict>> {
-        let all = PyDict::new(py);
-        headers::each(self, style, |name, value| {
-            all.set_item(name.text(py), value)
-        })?;
-        Ok(all)
+        headers::as_dict(py, self, style)
     }
 
-    /// As ASGI wants them.
-    #[pyo3(signature = (style="x-ratelimit"))]
-    fn _raw_headers<'py>(&self, py: Python<'py>, style: &str) -> PyResult<Bound<'py, PyList>> {
-        let all = PyList::empty(py);
-        self.append_raw_headers(&all, style)?;
-        Ok(all)
+    /// Adds them to a response's pairs, which then have one set of figures. `raw` pairs are bytes.
+    #[pyo3(signature = (pairs, status, style, raw, /))]
+    fn _add_headers(
+        &self,
+        pairs: &Bound<'_, PyList>,
+        status: u16,
+        style: Option<&str>,
+        raw: bool,
+    ) -> PyResult<()> {
+        headers::among(pairs, status, self, style, raw)
+    }
+
+    #[pyo3(signature = (other, /))]
+    fn _is_tighter_than(&self, other: &Self) -> bool {
+        tightness(&self.verdict) > tightness(&other.verdict)
     }
 
     fn __bool__(&self) -> bool {

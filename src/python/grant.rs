@@ -1,124 +1,98 @@
-//! What `hold` returns: a request, and once it is granted, what is needed to undo it.
+//! What `hold` returns: a demand, and once it is granted, what is needed to undo it.
 
 use parking_lot::Mutex;
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
-use super::arguments::Given;
-use super::calls::{decide_alone, sole_place};
+use super::arguments::{Given, Patience};
+use super::binding::Binding;
+use super::call::{Call, Parts, hand_over};
+use super::decide::{refuse_at_once, take_at_once};
 use super::decision::Decision;
-use super::limiter::{Core, route_of};
-use super::package::Import;
-use super::parts::{Op, Part};
-use super::request::{
-    Argument, Item, Receipts, Request, Shares, Verdicts, for_each_cost, take_at_once, tightest,
-};
-use super::route::{Brief, Route};
-use crate::algorithm::FOREVER;
-use crate::wait::queue;
-
-const WAITING_HALF: &str = "tidegate._grants";
-
-/// Permits that could not be given back without waiting.
-pub type Unfinished<'py> = Option<(Py<Route>, Vec<Part<'py>>)>;
+use super::demand::{Argument, Claims, Demands, Receipts, for_each_cost};
+use super::hooks::{self, Caller};
+use super::limiter::{Core, bond_of};
+use super::waiting::announce;
+use crate::algorithm::Op;
 
 /// A spend for a `with` or `async with` block.
 #[pyclass(frozen, module = "tidegate")]
 pub struct Grant {
     limiter: Py<Core>,
-    request: Request,
-    timeout: u64,
-    longest_turn: u64,
+    demands: Demands,
+    #[pyo3(get, name = "_patience")]
+    patience: Patience,
     /// Never locked across a call into Python or the store.
     spend: Mutex<Option<Spend>>,
 }
 
 struct Spend {
     /// Kept so that permits go back where they came from, even after `configure`.
-    route: Py<Route>,
+    binding: Py<Binding>,
     decision: Decision,
     receipts: Receipts,
     holds_permits: bool,
     settled: bool,
 }
 
-pub fn wait(grant: &Bound<'_, Grant>) -> PyResult<()> {
-    static WAIT: Import = Import::new(WAITING_HALF, "wait");
-    WAIT.call(grant.py(), (grant,)).map(drop)
-}
-
-pub fn let_go<'a, 'py>(
-    py: Python<'py>,
-    route: &Py<Route>,
-    items: impl Iterator<Item = (&'a Item, Option<u64>)>,
-) -> Unfinished<'py> {
-    let mut left = Vec::new();
-    for (item, receipt) in items {
-        if !item.let_go(route.get(), receipt) {
-            left.push(item.part(py, route.get(), item.cost, receipt.unwrap_or(0)));
-        }
-    }
-    (!left.is_empty()).then(|| (route.clone_ref(py), left))
-}
-
-#[inline(always)]
-pub fn finish_leaving(py: Python<'_>, unfinished: Unfinished<'_>) -> PyResult<()> {
-    static LEAVE: Import = Import::new(WAITING_HALF, "leave");
-    unfinished.map_or(Ok(()), |call| LEAVE.call(py, call).map(drop))
-}
-
 fn not_granted() -> PyErr {
     PyRuntimeError::new_err("nothing is granted yet: use hold() in a with or async with statement")
 }
 
+/// Sends changes down the slow path, if there are any.
+#[inline(always)]
+fn change(
+    py: Python<'_>,
+    calls: impl IntoIterator<Item = Call, IntoIter: ExactSizeIterator>,
+) -> PyResult<()> {
+    let calls = calls.into_iter();
+    match calls.len() {
+        0 => Ok(()),
+        _ => hand_over(py, calls, Caller::Blocks).map(drop),
+    }
+}
+
 impl Grant {
+    #[inline(always)]
     pub fn new<'py>(
         limiter: &Bound<'py, Core>,
         key: Argument,
         cost: Argument,
-        timeout: u64,
-        longest_turn: u64,
-    ) -> PyResult<Bound<'py, Self>> {
-        let request = Request::new(Op::Take, &limiter.get().members, key, cost)?;
-        Self::build(limiter, request, timeout, longest_turn, None)
-    }
-
-    #[inline(always)]
-    fn build<'py>(
-        limiter: &Bound<'py, Core>,
-        request: Request,
-        timeout: u64,
-        longest_turn: u64,
-        spend: Option<Spend>,
+        patience: Patience,
     ) -> PyResult<Bound<'py, Self>> {
         let grant = Self {
             limiter: limiter.clone().unbind(),
-            request,
-            timeout,
-            longest_turn,
-            spend: Mutex::new(spend),
+            demands: Demands::new(Op::Take, &limiter.get().members, key, cost)?,
+            patience,
+            spend: Mutex::new(None),
         };
         Bound::new(limiter.py(), grant)
     }
 
-    /// For `with limiter:`.
-    pub fn entered<'py>(limiter: &Bound<'py, Core>) -> PyResult<Bound<'py, Self>> {
-        let (py, route) = (limiter.py(), route_of(limiter)?);
-        if let Some(place) = sole_place(limiter, route.get()).filter(|_| !queue::anyone_waits())
-            && let verdict = decide_alone::<true>(place, None, None, true, 0)?
-            && verdict.allowed()
-        {
-            route.get().count(Brief::of(&verdict));
-            let spend = Spend {
-                route: route.clone_ref(py),
-                decision: Decision::new(&place.policy, verdict),
-                receipts: Receipts::from_buf_and_len([verdict.receipt, 0], 1),
-                holds_permits: limiter.get().holds_permits,
-                settled: false,
-            };
-            return Self::build(limiter, Request::keyless(), FOREVER, FOREVER, Some(spend));
+    /// The address of the binding that it was granted on.
+    #[inline(always)]
+    pub fn source(&self) -> usize {
+        (self.spend.lock().as_ref()).map_or(0, |spend| spend.binding.as_ptr().addr())
+    }
+
+    #[inline(always)]
+    fn claims<'a>(&self, binding: &'a Binding, claims: &mut Claims<'a>) {
+        for demand in &self.demands.0 {
+            claims.push(demand.claim(binding));
         }
-        Self::__enter__(&Self::new(limiter, None, None, FOREVER, FOREVER)?)
+    }
+
+    /// Takes the spend if that needs no waiting.
+    #[inline(always)]
+    fn take(&self, py: Python<'_>, binding: &Py<Binding>) -> PyResult<bool> {
+        let (mut claims, mut receipts) = (Claims::new(), Receipts::new());
+        self.claims(binding.get(), &mut claims);
+        match take_at_once::<true>(binding.get(), &claims, &self.patience, Some(&mut receipts)) {
+            Some(decision) => self.record(py, binding, decision, receipts).map(|()| true),
+            None => Ok(false),
+        }
     }
 
     /// A second entry before the first has left would lose track of the first one's permits.
@@ -126,20 +100,20 @@ impl Grant {
     fn record(
         &self,
         py: Python<'_>,
-        route: &Py<Route>,
+        binding: &Py<Binding>,
         decision: Decision,
         receipts: Receipts,
     ) -> PyResult<()> {
         let mut spend = self.spend.lock();
         if spend.as_ref().is_some_and(|spend| spend.holds_permits) {
             drop(spend);
-            finish_leaving(py, self.let_go(py, route, &receipts))?;
+            change(py, self.let_go(py, binding, &receipts)?)?;
             return Err(PyRuntimeError::new_err(
                 "this grant is in use: call hold() once for each block",
             ));
         }
         let earlier = spend.replace(Spend {
-            route: route.clone_ref(py),
+            binding: binding.clone_ref(py),
             decision,
             receipts,
             holds_permits: self.limiter.get().holds_permits,
@@ -150,15 +124,71 @@ impl Grant {
         Ok(())
     }
 
-    fn let_go<'py>(&self, py: Python<'py>, route: &Py<Route>, receipts: &[u64]) -> Unfinished<'py> {
-        let_go(
-            py,
-            route,
-            self.request
-                .0
-                .iter()
-                .zip(receipts.iter().copied().map(Some)),
-        )
+    /// Gives back permits here and now, and returns the call for those that must wait.
+    #[inline(always)]
+    fn let_go(
+        &self,
+        py: Python<'_>,
+        binding: &Py<Binding>,
+        receipts: &[u64],
+    ) -> PyResult<Option<Call>> {
+        let mut left = Parts::new();
+        for (demand, receipt) in self.demands.0.iter().zip(receipts) {
+            let budget = binding.get().budgets[demand.member].get();
+            if !budget.local.policy.traits().holds_permits {
+                continue;
+            }
+            let claim = demand.claim(binding.get());
+            let give_back = || {
+                budget
+                    .local
+                    .give_back(claim.hash, claim.cost, Some(*receipt))
+            };
+            match budget.store.is_none() && give_back().is_ok() {
+                true => announce(&claim),
+                false => left.push(demand.part(py, binding.get(), demand.cost, *receipt)?),
+            }
+        }
+        Ok((!left.is_empty()).then(|| Call::new(py, binding, Op::Revoke, left, 0)))
+    }
+
+    /// For one that was not granted on the spot: its refusal if it may not wait, or else itself.
+    pub fn unmet<'py>(this: &Bound<'py, Self>, binding: &Binding) -> PyResult<Bound<'py, PyAny>> {
+        let mut claims = Claims::new();
+        this.get().claims(binding, &mut claims);
+        match refuse_at_once(binding, &claims, &this.get().patience) {
+            Some(refusal) => refusal.into_bound_py_any(this.py()),
+            None => Ok(this.clone().into_any()),
+        }
+    }
+
+    /// The binding that it was granted on, and a part with its receipt for each member.
+    pub fn spends(&self, py: Python<'_>) -> PyResult<(Py<Binding>, Parts)> {
+        let spent = |spend: &Spend| (spend.binding.clone_ref(py), spend.receipts.clone());
+        let (binding, receipts) = self
+            .spend
+            .lock()
+            .as_ref()
+            .map(spent)
+            .ok_or_else(not_granted)?;
+        let parts = (self.demands.0.iter().zip(receipts))
+            .map(|(demand, receipt)| demand.part(py, binding.get(), demand.cost, receipt));
+        let parts = parts.collect::<PyResult<_>>()?;
+        Ok((binding, parts))
+    }
+
+    #[inline(always)]
+    pub fn enter(this: &Bound<'_, Self>) -> PyResult<()> {
+        let grant = this.get();
+        if !grant.take(this.py(), &bond_of(grant.limiter.bind(this.py()))?.binding)? {
+            hooks::slow_path(this, Caller::Blocks)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn exit(&self, py: Python<'_>) -> PyResult<()> {
+        change(py, self._leave(py)?)
     }
 }
 
@@ -172,25 +202,23 @@ impl Grant {
     }
 
     /// Correct this grant's spend to the true cost, once. Expired units give nothing back.
-    fn settle(this: &Bound<'_, Self>, cost: &Bound<'_, PyAny>) -> PyResult<()> {
-        static SETTLE: Import = Import::new(WAITING_HALF, "settle");
-        SETTLE.call(this.py(), (this, cost)).map(drop)
+    fn settle(&self, cost: &Bound<'_, PyAny>) -> PyResult<()> {
+        let mut calls = self._settlement(cost)?;
+        if calls.iter().all(Call::can_run_here) {
+            calls
+                .drain(..)
+                .try_for_each(|call| call.run_here(cost.py()).map(drop))?;
+        }
+        change(cost.py(), calls)
     }
 
     /// `settle` as a coroutine.
-    fn settle_async<'py>(
-        this: &Bound<'py, Self>,
-        cost: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        static SETTLE: Import = Import::new(WAITING_HALF, "settle_async");
-        SETTLE.call(this.py(), (this, cost))
+    fn settle_async<'py>(&self, cost: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        hand_over(cost.py(), self._settlement(cost)?, Caller::Awaits)
     }
 
     fn __enter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
-        if !this.get()._try(this.py())? {
-            wait(this)?;
-        }
-        Ok(this.clone())
+        Self::enter(this).map(|()| this.clone())
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -201,110 +229,114 @@ impl Grant {
         _error: Given,
         _traceback: Given,
     ) -> PyResult<()> {
-        finish_leaving(py, self._leave(py))
+        self.exit(py)
     }
 
     fn __aenter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        static ENTER: Import = Import::new(WAITING_HALF, "enter_async");
-        ENTER.call(this.py(), (this,))
+        hooks::slow_path(this, Caller::Awaits)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
     fn __aexit__<'py>(
-        this: &Bound<'py, Self>,
+        &self,
+        py: Python<'py>,
         _kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
-        static LEAVE: Import = Import::new(WAITING_HALF, "leave_async");
-        LEAVE.call(this.py(), (this,))
+        hand_over(py, self._leave(py)?, Caller::Awaits)
     }
 
-    /// Takes the spend if that needs no waiting.
-    fn _try(&self, py: Python<'_>) -> PyResult<bool> {
-        let route = route_of(self.limiter.bind(py))?;
-        let (mut shares, mut verdicts) = (Shares::new(), Verdicts::new());
-        for item in &self.request.0 {
-            shares.push(item.share(route.get()));
+    /// None if it is granted on the spot, a refusal if it may not wait, and otherwise itself.
+    fn _try<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let (py, grant) = (this.py(), this.get());
+        let bond = bond_of(grant.limiter.bind(py))?;
+        if grant.take(py, &bond.binding)? {
+            return Ok(None);
         }
-        if !take_at_once::<true>(route.get(), &shares, &mut verdicts) {
-            return Ok(false);
-        }
-        let receipts = verdicts.iter().map(|verdict| verdict.receipt).collect();
-        self.record(py, route, tightest(&shares, &verdicts), receipts)?;
-        Ok(true)
+        Self::unmet(this, bond.binding.get()).map(Some)
     }
 
-    /// (route, parts, timeout, longest turn)
-    fn _request<'py>(&self, py: Python<'py>) -> PyResult<(Py<Route>, Vec<Part<'py>>, u64, u64)> {
-        let route = route_of(self.limiter.bind(py))?;
-        let parts = self.request.parts(py, route.get());
-        Ok((route.clone_ref(py), parts, self.timeout, self.longest_turn))
+    /// The `TAKE` that would fill it.
+    fn _call(&self, py: Python<'_>) -> PyResult<Call> {
+        let bond = bond_of(self.limiter.bind(py))?;
+        (self.demands).call(py, &bond.binding, Op::Take, self.patience.longest_turn)
     }
 
     /// Records a spend that Python waited for.
-    #[pyo3(signature = (route, decisions, /))]
-    fn _fill(
-        &self,
-        py: Python<'_>,
-        route: Py<Route>,
-        decisions: Vec<Bound<'_, Decision>>,
-    ) -> PyResult<()> {
-        let receipts = decisions
-            .iter()
-            .map(|decision| decision.get().verdict.receipt)
-            .collect();
-        self.record(py, &route, Decision::_tightest(decisions)?, receipts)
+    #[pyo3(signature = (binding, decisions, /))]
+    fn _fill(&self, binding: Py<Binding>, decisions: &Bound<'_, PyList>) -> PyResult<()> {
+        let receipt = |it: Bound<'_, PyAny>| Ok(it.cast::<Decision>()?.get().verdict.receipt);
+        let receipts = decisions.iter().map(receipt).collect::<PyResult<_>>()?;
+        let decision = Decision::tightest_in(decisions)?;
+        self.record(decisions.py(), &binding, decision, receipts)
     }
 
-    /// Gives back the permits, once, and returns any that Python must see to.
-    fn _leave<'py>(&self, py: Python<'py>) -> Unfinished<'py> {
+    /// Gives back the permits, once, and returns the call for any that must wait.
+    #[inline(always)]
+    pub fn _leave(&self, py: Python<'_>) -> PyResult<Option<Call>> {
         if !self.limiter.get().holds_permits {
-            return None;
+            return Ok(None);
         }
-        let (route, receipts) = {
-            let mut spend = self.spend.lock();
-            let spend = spend.as_mut().filter(|spend| spend.holds_permits)?;
-            spend.holds_permits = false;
-            (
-                spend.route.clone_ref(py),
-                Receipts::from_slice(&spend.receipts),
-            )
+        let (binding, receipts) = match self.spend.lock().as_mut() {
+            Some(spend) if spend.holds_permits => {
+                spend.holds_permits = false;
+                (
+                    spend.binding.clone_ref(py),
+                    Receipts::from_slice(&spend.receipts),
+                )
+            }
+            _ => return Ok(None),
         };
-        self.let_go(py, &route, &receipts)
+        let left = self.let_go(py, &binding, &receipts);
+        binding.drop_ref(py);
+        left
     }
 
-    /// Marks the grant settled. Returns its route, the parts to revoke and the parts to charge.
+    /// The call that gives back all that can be of an unsettled spend, if there is any.
+    fn _undoing(&self, py: Python<'_>) -> PyResult<Vec<Call>> {
+        let can_refund = (self.limiter.get().members.iter()).any(|it| it.traits.can_refund);
+        let is_open = self
+            .spend
+            .lock()
+            .as_ref()
+            .is_some_and(|spend| !spend.settled);
+        match can_refund && is_open {
+            true => self._settlement(&0.into_bound_py_any(py)?),
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// Marks the grant settled, and returns the `CHARGE` and the `REVOKE` that it takes, if any.
     #[pyo3(signature = (cost, /))]
-    fn _settlement<'py>(
-        &self,
-        cost: &Bound<'py, PyAny>,
-    ) -> PyResult<(Py<Route>, Vec<Part<'py>>, Vec<Part<'py>>)> {
+    fn _settlement(&self, cost: &Bound<'_, PyAny>) -> PyResult<Vec<Call>> {
         let (py, members) = (cost.py(), &self.limiter.get().members);
         let mut true_costs = Vec::new();
         for_each_cost(Op::Charge, members, Some(cost), |member, cost| {
             true_costs.push((member, cost));
             Ok(())
         })?;
-        let (route, receipts) = {
+        let (binding, receipts) = {
             let mut spend = self.spend.lock();
             let spend = spend.as_mut().ok_or_else(not_granted)?;
             if std::mem::replace(&mut spend.settled, true) {
                 return Err(PyRuntimeError::new_err("this grant is already settled"));
             }
-            (spend.route.clone_ref(py), spend.receipts.clone())
+            (spend.binding.clone_ref(py), spend.receipts.clone())
         };
-        let (mut overpaid, mut underpaid) = (Vec::new(), Vec::new());
-        for ((member, cost), item) in true_costs
-            .into_iter()
-            .map(|paid| (paid, &self.request.0[paid.0]))
-        {
-            if cost > item.cost {
-                underpaid.push(item.part(py, route.get(), cost - item.cost, 0));
-            } else if cost < item.cost && !members[member].policy().paces() {
-                overpaid.push(item.part(py, route.get(), item.cost - cost, receipts[member]));
+        let (mut underpaid, mut overpaid) = (Parts::new(), Parts::new());
+        for (member, cost) in true_costs {
+            let paid = &self.demands.0[member];
+            if cost > paid.cost {
+                underpaid.push(paid.part(py, binding.get(), cost - paid.cost, 0)?);
+            } else if cost < paid.cost && members[member].traits.can_refund {
+                overpaid.push(paid.part(py, binding.get(), paid.cost - cost, receipts[member])?);
             }
         }
-        Ok((route, overpaid, underpaid))
+        let calls = [(Op::Charge, underpaid), (Op::Revoke, overpaid)].into_iter();
+        let needed = calls.filter(|(_, parts)| !parts.is_empty());
+        Ok(needed
+            .map(|(op, parts)| Call::new(py, &binding, op, parts, 0))
+            .collect())
     }
 }

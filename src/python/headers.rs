@@ -1,98 +1,97 @@
-//! A decision as HTTP response headers.
+//! A decision's headers as Python objects, alone or among a response's own.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
+use smallvec::SmallVec;
 
 use super::decision::Decision;
-use crate::algorithm::FOREVER;
+use crate::web::headers::{self, Header, Style};
 
-const SECOND: u64 = 1_000_000_000;
-
-/// A header's name, made once in each form.
-pub struct Name(
-    &'static str,
-    PyOnceLock<Py<PyString>>,
-    PyOnceLock<Py<PyBytes>>,
-);
-
-impl Name {
-    const fn new(name: &'static str) -> Self {
-        Self(name, PyOnceLock::new(), PyOnceLock::new())
-    }
-
-    pub fn text(&self, py: Python<'_>) -> &Py<PyString> {
-        self.1
-            .get_or_init(py, || PyString::new(py, self.0).unbind())
-    }
-
-    pub fn raw(&self, py: Python<'_>) -> &Py<PyBytes> {
-        (self.2).get_or_init(py, || {
-            PyBytes::new(py, self.0.to_lowercase().as_bytes()).unbind()
-        })
-    }
+/// A header's name as text, and as ASGI wants it.
+fn names_of(py: Python<'_>, header: Header) -> &'static (Py<PyString>, Py<PyBytes>) {
+    static NAMES: OnceLock<[(Py<PyString>, Py<PyBytes>); 6]> = OnceLock::new();
+    let both = |(_, name): (_, &str)| {
+        let raw = PyBytes::new(py, name.to_lowercase().as_bytes());
+        (PyString::new(py, name).unbind(), raw.unbind())
+    };
+    &NAMES.get_or_init(|| Header::ALL.map(both))[header as usize]
 }
 
-static LIMIT: Name = Name::new("X-RateLimit-Limit");
-static REMAINING: Name = Name::new("X-RateLimit-Remaining");
-static RESET: Name = Name::new("X-RateLimit-Reset");
-static IETF_POLICY: Name = Name::new("RateLimit-Policy");
-static IETF_STATE: Name = Name::new("RateLimit");
-static RETRY_AFTER: Name = Name::new("Retry-After");
-
-/// Times are whole seconds, rounded up.
-pub fn each(
+/// None is for a limit that sends no figures.
+fn each(
     decision: &Decision,
-    style: &str,
-    mut add: impl FnMut(&'static Name, &str) -> PyResult<()>,
+    style: Option<&str>,
+    add: impl FnMut(Header, &str) -> PyResult<()>,
 ) -> PyResult<()> {
-    let Decision {
-        verdict,
-        limit,
-        recovery,
-    } = *decision;
-    let retry = (!verdict.allowed() && verdict.retry != FOREVER).then_some(verdict.retry);
-    let mut digits = itoa::Buffer::new();
-    match style {
-        "x-ratelimit" => {
-            let now = SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default();
-            let reset = (now.as_nanos() + u128::from(verdict.reset)).div_ceil(SECOND.into());
-            add(&LIMIT, digits.format(limit))?;
-            add(&REMAINING, digits.format(verdict.remaining))?;
-            add(
-                &RESET,
-                digits.format(u64::try_from(reset).unwrap_or(FOREVER)),
-            )?;
-        }
-        "ietf" => {
-            let policy = match recovery {
-                FOREVER => format!(r#""default";q={limit};qu="concurrent-requests""#),
-                0 => format!(r#""default";q={limit}"#),
-                _ => format!(r#""default";q={limit};w={}"#, recovery.div_ceil(SECOND)),
-            };
-            add(&IETF_POLICY, &policy)?;
-            // Draft 12 renames `r` and `t`. Unknown parameters are ignored, so both are sent.
-            // On a refusal the time is when more quota comes, which `Retry-After` must not precede.
-            let (left, time) = (
-                verdict.remaining,
-                retry.unwrap_or(verdict.reset).div_ceil(SECOND),
-            );
-            add(
-                &IETF_STATE,
-                &format!(r#""default";r={left};t={time};a={left};w={time}"#),
-            )?;
-        }
-        _ => {
-            let message = format!(r#"style must be "x-ratelimit" or "ietf", not {style:?}"#);
+    let style = match style {
+        None => Style::RetryAfterOnly,
+        Some("x-ratelimit") => Style::XRateLimit,
+        Some("ietf") => Style::Ietf,
+        Some(other) => {
+            let message = format!(r#"style must be "x-ratelimit" or "ietf", not {other:?}"#);
             return Err(PyValueError::new_err(message));
         }
+    };
+    headers::each(
+        &decision.verdict,
+        (decision.limit, decision.recovery),
+        style,
+        add,
+    )
+}
+
+pub fn as_dict<'py>(
+    py: Python<'py>,
+    decision: &Decision,
+    style: &str,
+) -> PyResult<Bound<'py, PyDict>> {
+    let all = PyDict::new(py);
+    each(decision, Some(style), |header, value| {
+        all.set_item(&names_of(py, header).0, value)
+    })?;
+    Ok(all)
+}
+
+fn header_of(pair: &Bound<'_, PyAny>) -> PyResult<Option<Header>> {
+    let name = match pair.cast::<PyTuple>() {
+        Ok(pair) => pair.get_item(0)?,
+        Err(_) => pair.get_item(0)?,
+    };
+    Ok(match name.cast::<PyBytes>() {
+        Ok(name) => Header::named(name.as_bytes()),
+        Err(_) => Header::named(name.cast::<PyString>()?.to_string_lossy().as_bytes()),
+    })
+}
+
+/// A response's pairs with one set of figures. Its own `Retry-After` stands.
+pub fn among<'py>(
+    theirs: &Bound<'py, PyList>,
+    status: u16,
+    decision: &Decision,
+    style: Option<&str>,
+    raw: bool,
+) -> PyResult<()> {
+    let py = theirs.py();
+    let (mut figures, mut has_retry_after) = (SmallVec::<[usize; 4]>::new(), false);
+    for (index, pair) in theirs.iter().enumerate() {
+        match header_of(&pair)? {
+            Some(Header::RetryAfter) => has_retry_after = true,
+            Some(_) => figures.push(index),
+            None => {}
+        }
     }
-    retry.map_or(Ok(()), |retry| {
-        add(&RETRY_AFTER, digits.format(retry.div_ceil(SECOND).max(1)))
+    if status == 429 && decision.verdict.allowed() && !figures.is_empty() {
+        return Ok(()); // Some other limit refused, so it is the tightest.
+    }
+    (figures.iter().rev()).try_for_each(|index| theirs.del_item(*index))?;
+    each(decision, style, |header, value| {
+        match names_of(py, header) {
+            _ if header == Header::RetryAfter && has_retry_after => Ok(()),
+            (_, name) if raw => theirs.append((name, PyBytes::new(py, value.as_bytes()))),
+            (name, _) => theirs.append((name, value)),
+        }
     })
 }

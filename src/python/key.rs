@@ -1,13 +1,15 @@
 //! Keys as bytes: a kind, then a body. The encoding is part of every stored format.
 
+use std::sync::OnceLock;
+
+use num_bigint::BigInt;
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::arguments::wrong_type;
-use super::package::Import;
+use super::hooks::if_loaded;
 use super::raw::call;
 use crate::store::Table;
 
@@ -18,7 +20,8 @@ const TEXT: u8 = b's';
 const TUPLE: u8 = b't';
 const DEEPEST_TUPLE: u32 = 32;
 
-static UUID: Import = Import::new("uuid", "UUID");
+/// `uuid.UUID` and the name of its attribute `int`, from when the first one is seen.
+static UUID: OnceLock<(Py<PyAny>, Py<PyString>)> = OnceLock::new();
 
 pub type Encoded = SmallVec<[u8; 48]>;
 
@@ -50,29 +53,22 @@ fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
     {
         return Ok(table.hash(TEXT, itoa::Buffer::new().format(number).as_bytes()));
     }
-    if UUID.is_type_of(key) {
-        return Ok(table.hash(
-            TEXT,
-            uuid_of(key)?
-                .hyphenated()
-                .encode_lower(&mut [0; 36])
-                .as_bytes(),
-        ));
+    if let Some((class, int)) = UUID.get()
+        && class.as_ptr() == key.get_type_ptr().cast()
+    {
+        return Ok(table.hash(TEXT, &uuid_text(key, int)?));
     }
     let mut encoded = Encoded::new();
     append(&mut encoded, key, 0)?;
     Ok(hash_encoded(table, &encoded))
 }
 
-#[inline]
-pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
-    let (kind, body) = key.split_first().unwrap_or((&NONE, &[]));
-    table.hash(*kind, body)
-}
-
 #[inline(always)]
-pub fn none() -> Encoded {
-    Encoded::from_buf_and_len([NONE; 48], 1)
+pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
+    match key {
+        [] | [NONE] => table.keyless_hash(),
+        [kind, body @ ..] => table.hash(*kind, body),
+    }
 }
 
 #[inline]
@@ -129,39 +125,50 @@ fn append_text(out: &mut Encoded, text: &Bound<'_, PyString>) -> PyResult<()> {
 }
 
 #[inline(always)]
-fn uuid_of(key: &Bound<'_, PyAny>) -> PyResult<uuid::Uuid> {
-    Ok(uuid::Uuid::from_u128(
-        key.getattr(intern!(key.py(), "int"))?.extract()?,
-    ))
+fn uuid_text(key: &Bound<'_, PyAny>, int: &Py<PyString>) -> PyResult<[u8; 36]> {
+    let (uuid, mut text) = (uuid::Uuid::from_u128(key.getattr(int)?.extract()?), [0; 36]);
+    uuid.hyphenated().encode_lower(&mut text);
+    Ok(text)
+}
+
+/// The class, if the key is an instance of it. Its module has then been imported.
+fn class_of<'py>(key: &Bound<'py, PyAny>, module: &str, name: &str) -> Option<Bound<'py, PyAny>> {
+    if_loaded(key.py(), module, name).filter(|class| key.is_instance(class).unwrap_or(false))
 }
 
 fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
-    static IPV4: Import = Import::new("ipaddress", "IPv4Address");
-    static IPV6: Import = Import::new("ipaddress", "IPv6Address");
-    static DECIMAL: Import = Import::new("decimal", "Decimal");
     let py = key.py();
     if key.is_instance_of::<PyInt>() && !key.is_instance_of::<PyBool>() {
         match key.extract::<i64>() {
             Ok(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
             // `str` refuses an int of thousands of digits.
-            Err(_) => append_text(out, &DECIMAL.call(py, (key,))?.str()?)?,
+            Err(_) => out.extend_from_slice(key.extract::<BigInt>()?.to_string().as_bytes()),
         }
     } else if let Ok(bytes) = key.cast::<PyBytes>() {
         out.extend_from_slice(bytes.as_bytes());
     } else if let Ok(text) = key.cast::<PyString>() {
         append_text(out, text)?;
-    } else if key.is_instance(UUID.get(py)?)? {
-        out.extend_from_slice(
-            uuid_of(key)?
-                .hyphenated()
-                .encode_lower(&mut [0; 36])
-                .as_bytes(),
-        );
-    } else if key.is_instance(IPV4.get(py)?)? || key.is_instance(IPV6.get(py)?)? {
+    } else if let Some((class, int)) = UUID.get()
+        && key.is_instance(class.bind(py))?
+    {
+        out.extend_from_slice(&uuid_text(key, int)?);
+    } else if let Some(class) = class_of(key, "uuid", "UUID") {
+        let (_, int) = UUID.get_or_init(|| (class.unbind(), PyString::intern(py, "int").unbind()));
+        out.extend_from_slice(&uuid_text(key, int)?);
+    } else if (["IPv4Address", "IPv6Address"].iter())
+        .any(|name| class_of(key, "ipaddress", name).is_some())
+    {
         append_text(out, call(&py.get_type::<PyString>(), (key,))?.cast()?)?;
     } else {
         let expected = "a str, bytes, int, UUID, IP address, None or a tuple of these";
         return Err(wrong_type("key", expected, key));
     }
     Ok(())
+}
+
+/// Python's `hashlib` takes longer to import than all of this package.
+#[pyfunction]
+#[pyo3(signature = (data, /))]
+pub fn sha256<'py>(py: Python<'py>, data: &[u8]) -> Bound<'py, PyBytes> {
+    PyBytes::new(py, &<sha2::Sha256 as sha2::Digest>::digest(data))
 }

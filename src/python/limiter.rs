@@ -1,82 +1,180 @@
-//! The native base of `Limiter`: the calls that are worth keeping out of Python.
+//! The native base of `Limiter`. Each call begins here, and what cannot be finished without
+//! waiting goes to the slow path.
 
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyString};
+use pyo3::types::PyString;
 use smallvec::SmallVec;
 
-use super::arguments::{self, Given};
-use super::calls::{self, acquire_here, decide_here, sole_place, try_here};
+use super::arguments::{Given, Patience};
+use super::binding::Binding;
+use super::blocks::OpenBlocks;
+use super::call::{Call, PyOp, hand_over, release_all};
+use super::decide::{self, decide, take_at_once, with_claims};
 use super::decision::Decision;
-use super::grant::{self, Grant, Unfinished};
-use super::key;
-use super::parts::{self, Op, Part};
+use super::demand::{Argument, Demands, Member};
+use super::grant::Grant;
+use super::hooks::{self, Caller};
 use super::policy::PyPolicy;
-use super::raw::{call, call_method};
-use super::request::{Argument, Item, Member, Request};
-use super::route::Route;
-use super::state::PyTable;
-use super::waiting::announce;
-use crate::algorithm::FOREVER;
-use crate::store::{Log, process};
+use super::raw::{Current, Held};
+use crate::algorithm::{FOREVER, Op};
+use crate::engine::Budget;
+use crate::store::process;
 
 #[pyclass(frozen, subclass, module = "tidegate._native")]
 pub struct Core {
-    /// Earlier routes are kept, because other threads may be in the middle of a call on them.
-    routes: Log<Py<Route>>,
+    bond: Current<Bond>,
     pub members: SmallVec<[Member; 1]>,
-    /// Whether there is one member, with no name for a mapping to use.
-    pub plain: bool,
+    #[pyo3(get, name = "_holds_permits")]
     pub holds_permits: bool,
-    own_table: OnceLock<Py<PyTable>>,
+    open_blocks: OpenBlocks,
+}
+
+/// A limiter's hold on its binding.
+pub struct Bond {
+    /// The `process::epoch` that it is good for.
+    epoch: u64,
+    pub binding: Py<Binding>,
+    /// A copy of the only budget, if no mapping can name it.
+    pub sole: Option<Budget>,
 }
 
 type This<'a, 'py> = &'a Bound<'py, Core>;
 
 #[inline(always)]
-pub fn route_of<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
-    match limiter.get().routes.newest_first().next() {
-        Some(route) if route.get().epoch.load(Relaxed) == process::epoch() => Ok(route),
+pub fn bond_of(limiter: This) -> PyResult<Held<Bond>> {
+    match limiter.get().bond.get(limiter.py()) {
+        Some(bond) if bond.epoch == process::epoch() => Ok(bond),
         _ => bind(limiter),
     }
 }
 
 #[cold]
-fn bind<'a>(limiter: This<'a, '_>) -> PyResult<&'a Py<Route>> {
-    let epoch = process::epoch();
-    let route = call_method(limiter, intern!(limiter.py(), "_bind"), ())?.cast_into::<Route>()?;
-    if route.get().places.len() != limiter.get().members.len() {
-        return Err(PyRuntimeError::new_err(
-            "a route needs one place for each member",
-        ));
+fn bind(limiter: This) -> PyResult<Held<Bond>> {
+    let (core, epoch) = (limiter.get(), process::epoch());
+    let binding = hooks::bind(limiter)?.cast_into::<Binding>()?.unbind();
+    if binding.get().budgets.len() != core.members.len() {
+        let message = "a binding needs one budget for each member";
+        return Err(PyRuntimeError::new_err(message));
     }
-    route.get().epoch.store(epoch, Relaxed);
-    Ok(limiter.get().routes.push(route.unbind()))
+    let is_sole = matches!(core.members[..], [Member { label: None, .. }]);
+    let bond = Bond {
+        epoch,
+        sole: is_sole.then(|| binding.get().budget(0).clone()),
+        binding,
+    };
+    // Attached in PyO3's own books, so that the old binding is freed now.
+    Ok(Python::attach(|py| core.bond.set(py, bond)))
+}
+
+#[inline(never)]
+fn call_for(
+    limiter: This,
+    bond: &Bond,
+    op: Op,
+    (key, cost): (Argument, Argument),
+    nanos: u64,
+) -> PyResult<Call> {
+    Demands::new(op, &limiter.get().members, key, cost)?.call(
+        limiter.py(),
+        &bond.binding,
+        op,
+        nanos,
+    )
+}
+
+/// A `TAKE` or a `PEEK`. `decided` is given its decision, or else `remote` the call to make.
+#[inline(always)]
+fn ask<const FIGURES: bool, R>(
+    limiter: This,
+    op: Op,
+    (key, cost): (Argument, Argument),
+    decided: impl FnOnce(Decision) -> PyResult<R>,
+    remote: impl FnOnce(Call) -> PyResult<R>,
+) -> PyResult<R> {
+    let bond = bond_of(limiter)?;
+    let binding = bond.binding.get();
+    if !binding.is_local {
+        return remote(call_for(limiter, &bond, op, (key, cost), FOREVER)?);
+    }
+    with_claims(
+        limiter.get(),
+        &bond,
+        key,
+        cost,
+        #[inline(always)]
+        |claims| {
+            let decision = decide::<FIGURES>(claims, op == Op::Take, FOREVER, None);
+            if op == Op::Take {
+                binding.count(&decision.verdict);
+            }
+            decided(decision)
+        },
+    )
+}
+
+#[inline(never)]
+fn ask_remote(py: Python<'_>, call: Call) -> PyResult<Bound<'_, Decision>> {
+    Ok(hooks::slow_path(&call.into_bound_py_any(py)?, Caller::Blocks)?.cast_into()?)
+}
+
+#[inline(always)]
+pub fn try_acquire(limiter: This, key: Argument, cost: Argument) -> PyResult<bool> {
+    ask::<false, _>(
+        limiter,
+        Op::Take,
+        (key, cost),
+        |decision| Ok(decision.verdict.allowed()),
+        |call| Ok(ask_remote(limiter.py(), call)?.get().verdict.allowed()),
+    )
+}
+
+/// The refusal of a call that was not granted on the spot, or else a grant to fill.
+#[inline(never)]
+fn unmet<'py>(
+    limiter: This<'_, 'py>,
+    binding: &Binding,
+    (key, cost): (Argument, Argument),
+    patience: Patience,
+) -> PyResult<Bound<'py, PyAny>> {
+    Grant::unmet(&Grant::new(limiter, key, cost, patience)?, binding)
+}
+
+/// None if it is granted on the spot, a refusal if it may not wait, and otherwise a grant to fill.
+#[inline(always)]
+pub fn begin_acquire<'py>(
+    limiter: This<'_, 'py>,
+    (key, cost): (Argument, Argument),
+    patience: Patience,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let bond = bond_of(limiter)?;
+    let binding = bond.binding.get();
+    with_claims(
+        limiter.get(),
+        &bond,
+        key,
+        cost,
+        #[inline(always)]
+        |claims| match take_at_once::<false>(binding, claims, &patience, None) {
+            Some(_) => Ok(None),
+            None => unmet(limiter, binding, (key, cost), patience).map(Some),
+        },
+    )
 }
 
 #[pymethods]
 impl Core {
     #[new]
-    pub fn new(members: Vec<(Option<Py<PyString>>, Py<PyPolicy>)>) -> PyResult<Self> {
+    pub fn new(members: Vec<(Option<Py<PyString>>, Bound<'_, PyPolicy>)>) -> PyResult<Self> {
         if members.is_empty() {
             return Err(PyValueError::new_err("a limiter needs a member"));
         }
-        Ok(Self {
-            routes: Log::default(),
-            plain: matches!(members[..], [(None, _)]),
-            holds_permits: members
-                .iter()
-                .any(|(_, policy)| policy.get().0.holds_permits()),
-            members: members
-                .into_iter()
-                .map(|(name, policy)| Member { name, policy })
-                .collect(),
-            own_table: OnceLock::new(),
-        })
+        let members = members.into_iter().map(|(label, policy)| Member {
+            label,
+            traits: policy.get().policy.traits(),
+        });
+        Ok(Self::of(members.collect()))
     }
 
     /// Spend `cost` if it fits, and say whether it did.
@@ -86,10 +184,7 @@ impl Core {
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<bool> {
-        match try_here(this, key, cost.get())? {
-            Some(allowed) => Ok(allowed),
-            None => Ok(calls::hit(this, key, cost.get())?.get().verdict.allowed()),
-        }
+        try_acquire(this, key, cost.get())
     }
 
     /// Spend `cost` if it fits, and return the figures.
@@ -99,7 +194,9 @@ impl Core {
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<Bound<'py, Decision>> {
-        calls::hit(this, key, cost.get())
+        let py = this.py();
+        let (decided, remote) = (|it| Bound::new(py, it), |call| ask_remote(py, call));
+        ask::<true, _>(this, Op::Take, (key, cost.get()), decided, remote)
     }
 
     /// Say whether `cost` would fit, and spend nothing.
@@ -109,10 +206,9 @@ impl Core {
         key: Option<&Bound<'py, PyAny>>,
         cost: Given,
     ) -> PyResult<Bound<'py, Decision>> {
-        match decide_here(this, key, cost.get(), false)? {
-            Some(decision) => Ok(decision),
-            None => Ok(call_remote(this, "_peek_remote", key, cost)?.cast_into()?),
-        }
+        let py = this.py();
+        let (decided, remote) = (|it| Bound::new(py, it), |call| ask_remote(py, call));
+        ask::<true, _>(this, Op::Peek, (key, cost.get()), decided, remote)
     }
 
     /// Wait until `cost` fits and spend it, or raise `RateLimitExceeded`.
@@ -126,11 +222,10 @@ impl Core {
         cost: Given,
         timeout: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let timeout = arguments::timeout(timeout)?;
-        if acquire_here(this, key, cost.get())? {
-            return Ok(());
+        match begin_acquire(this, (key, cost.get()), Patience::of(timeout)?)? {
+            Some(unmet) => hooks::slow_path(&unmet, Caller::Blocks).map(drop),
+            None => Ok(()),
         }
-        grant::wait(&Grant::new(this, key, cost.get(), timeout, timeout)?)
     }
 
     /// `acquire` for a `with` or `async with` block, which gives back any permits at its end.
@@ -144,8 +239,7 @@ impl Core {
         cost: Given,
         timeout: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, Grant>> {
-        let timeout = arguments::timeout(timeout)?;
-        Grant::new(this, key, cost.get(), timeout, timeout)
+        Grant::new(this, key, cost.get(), Patience::of(timeout)?)
     }
 
     /// Give back permits that this process holds. Limiters that have none ignore it.
@@ -155,13 +249,12 @@ impl Core {
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<()> {
-        let Some(place) = sole_place(this, route_of(this)?.get()) else {
-            return call_remote(this, "_release_remote", key, cost).map(drop);
-        };
-        let (hash, cost) = (key::hash(&place.table, key)?, arguments::cost(cost.get())?);
-        parts::release(place, hash, cost, cost)?;
-        announce(place, hash);
-        Ok(())
+        let bond = bond_of(this)?;
+        if bond.binding.get().is_local {
+            return with_claims(this.get(), &bond, key, cost.get(), release_all);
+        }
+        let call = call_for(this, &bond, Op::Release, (key, cost.get()), 0)?;
+        hand_over(this.py(), [call], Caller::Blocks).map(drop)
     }
 
     /// `try_acquire` for each key in order, with the GIL released or in one round trip.
@@ -171,143 +264,108 @@ impl Core {
         keys: &Bound<'_, PyAny>,
         cost: Given,
     ) -> PyResult<Vec<bool>> {
-        calls::try_many(this, keys, cost.get())
+        decide::try_many(this.get(), &*bond_of(this)?, keys, cost.get())
     }
 
     fn __enter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Grant>> {
-        Grant::entered(this)
+        let grant = Grant::new(this, None, None, Patience::ENDLESS)?;
+        Grant::enter(&grant)?;
+        this.get()._begin_block(&grant);
+        Ok(grant)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
     fn __exit__(
-        this: &Bound<'_, Self>,
+        &self,
+        py: Python<'_>,
         _kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<()> {
-        grant::finish_leaving(this.py(), Self::_leave(this)?)
+        (self.end_block(py)).map_or(Ok(()), |grant| grant.get().exit(py))
     }
 
-    /// Gives back the permits of `with limiter:`, and returns any that Python must see to.
+    #[pyo3(signature = (grant, /))]
     #[inline(always)]
-    fn _leave<'py>(this: &Bound<'py, Self>) -> PyResult<Unfinished<'py>> {
-        if !this.get().holds_permits {
-            return Ok(None);
+    fn _begin_block(&self, grant: &Bound<'_, Grant>) {
+        if self.holds_permits {
+            self.open_blocks.begin(grant);
         }
-        if let Some(place) = sole_place(this, route_of(this)?.get())
-            && let hash = place.table.keyless_hash()
-            && place.release(hash, 1, 0).is_ok()
-        {
-            announce(place, hash);
-            return Ok(None);
-        }
-        let request = Request::new(Op::Release, &this.get().members, None, None)?;
-        Ok(grant::let_go(
-            this.py(),
-            route_of(this)?,
-            request.0.iter().map(|item: &Item| (item, None)),
-        ))
     }
 
-    #[getter]
-    fn _holds_permits(&self) -> bool {
-        self.holds_permits
+    /// Ends an `async with`, and returns the call for any permits that must wait.
+    fn _end_block(&self, py: Python<'_>) -> PyResult<Option<Call>> {
+        (self.end_block(py)).map_or(Ok(None), |grant| grant.get()._leave(py))
     }
 
-    #[getter]
-    fn _paces(&self) -> bool {
-        self.members.iter().any(|member| member.policy().paces())
+    fn _binding(this: &Bound<'_, Self>) -> PyResult<Py<Binding>> {
+        Ok(bond_of(this)?.binding.clone_ref(this.py()))
     }
 
-    fn _route(this: &Bound<'_, Self>) -> PyResult<Py<Route>> {
-        Ok(route_of(this)?.clone_ref(this.py()))
-    }
-
-    /// The table of a private limiter: the first one offered.
-    #[pyo3(signature = (table, /))]
-    fn _keep_table(&self, table: Py<PyTable>) -> &Py<PyTable> {
-        self.own_table.get_or_init(|| table)
-    }
-
-    #[pyo3(signature = (op, key, cost, /))]
-    fn _request<'py>(
-        this: &Bound<'py, Self>,
-        op: Op,
-        key: Option<&Bound<'py, PyAny>>,
+    #[pyo3(signature = (op, key, cost, nanos=0, /))]
+    fn _call(
+        this: &Bound<'_, Self>,
+        op: PyOp,
+        key: Option<&Bound<'_, PyAny>>,
         cost: Given,
-    ) -> PyResult<(Py<Route>, Vec<Part<'py>>)> {
-        let request = Request::new(op, &this.get().members, key, cost.get())?;
-        let route = Self::_route(this)?;
-        let parts = request.parts(this.py(), route.get());
-        Ok((route, parts))
+        nanos: u64,
+    ) -> PyResult<Call> {
+        call_for(this, &*bond_of(this)?, op.into(), (key, cost.get()), nanos)
     }
 
+    /// The calls of `try_acquire_many`, or None if it waits for no other host.
     #[pyo3(signature = (keys, cost, /))]
-    fn _batch<'py>(
-        this: &Bound<'py, Self>,
+    fn _remote_batch(
+        this: &Bound<'_, Self>,
         keys: &Bound<'_, PyAny>,
         cost: Given,
-    ) -> PyResult<Vec<Vec<Part<'py>>>> {
-        calls::batch(this, keys, cost.get())
+    ) -> PyResult<Option<Vec<Call>>> {
+        let bond = bond_of(this)?;
+        let batch = || decide::batch(this.get(), &bond, keys, cost.get());
+        (!bond.binding.get().is_local).then(batch).transpose()
     }
 
-    /// `try_acquire`, or None if that would block on another host.
+    /// `hit`, or the call to make if that would block on another host.
     #[pyo3(signature = (key, cost, /))]
-    fn _try_here(
-        this: &Bound<'_, Self>,
-        key: Option<&Bound<'_, PyAny>>,
-        cost: Given,
-    ) -> PyResult<Option<bool>> {
-        try_here(this, key, cost.get())
-    }
-
-    /// `hit`, or None if that would block on another host.
-    #[pyo3(signature = (key, cost, /))]
-    fn _hit_here<'py>(
+    fn _begin_hit<'py>(
         this: &Bound<'py, Self>,
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
-    ) -> PyResult<Option<Bound<'py, Decision>>> {
-        decide_here(this, key, cost.get(), true)
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        ask::<true, _>(
+            this,
+            Op::Take,
+            (key, cost.get()),
+            |decision| decision.into_bound_py_any(py),
+            |call| call.into_bound_py_any(py),
+        )
     }
 
-    /// `acquire`, or False with nothing spent or counted if that would wait.
+    /// `acquire` as far as it goes with no waiting. Returns what `Grant._try` does.
     #[pyo3(signature = (key, cost, timeout, /))]
-    fn _acquire_here(
-        this: &Bound<'_, Self>,
+    fn _begin_acquire<'py>(
+        this: &Bound<'py, Self>,
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
         timeout: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<bool> {
-        arguments::timeout(timeout)?;
-        acquire_here(this, key, cost.get())
-    }
-
-    /// `hold` with the decorator's `wait`. False still sleeps until a leaky bucket's turn.
-    #[pyo3(signature = (key, cost, wait, /))]
-    fn _hold<'py>(
-        this: &Bound<'py, Self>,
-        key: Option<&Bound<'py, PyAny>>,
-        cost: Given,
-        wait: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, Grant>> {
-        let (timeout, longest_turn) = match wait.cast::<PyBool>() {
-            Ok(wait) => (if wait.is_true() { FOREVER } else { 0 }, FOREVER),
-            Err(_) => arguments::to_nanos("wait", wait).map(|nanos| (nanos, nanos))?,
-        };
-        Grant::new(this, key, cost.get(), timeout, longest_turn)
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        begin_acquire(this, (key, cost.get()), Patience::of(timeout)?)
     }
 }
 
-fn call_remote<'py>(
-    limiter: This<'_, 'py>,
-    method: &str,
-    key: Argument<'_, 'py>,
-    cost: Given<'_, '_>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let method = limiter.getattr(method)?;
-    match cost.get() {
-        Some(cost) => call(&method, (key, cost.clone().unbind())),
-        None => call(&method, (key, 1)),
+impl Core {
+    pub fn of(members: SmallVec<[Member; 1]>) -> Self {
+        Self {
+            bond: Current::empty(),
+            holds_permits: members.iter().any(|member| member.traits.holds_permits),
+            members,
+            open_blocks: OpenBlocks::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn end_block<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Grant>> {
+        (self.holds_permits).then(|| self.open_blocks.end(py))?
     }
 }

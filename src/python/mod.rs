@@ -1,22 +1,26 @@
 //! The `tidegate._native` module: frozen classes that convert arguments and call the engine.
 
 mod arguments;
-mod asgi;
-mod calls;
+mod binding;
+mod blocks;
+mod call;
+mod clock;
+mod decide;
 mod decision;
+mod demand;
 mod grant;
 mod headers;
+mod hooks;
 mod key;
 mod limiter;
-mod package;
-mod parts;
+mod outbound;
 mod policy;
 #[allow(unsafe_code)]
 mod raw;
-mod request;
-mod route;
+mod refusals;
 mod state;
 mod waiting;
+mod web;
 
 use pyo3::prelude::*;
 
@@ -26,36 +30,42 @@ mod native {
 
     #[pymodule_export]
     use super::{
-        arguments::to_nanos,
-        asgi::{direct_client, with_headers},
+        arguments::{Patience, to_nanos},
+        binding::{Binding, rebind_all},
+        call::{Call, Part, PyOp},
+        clock::ManualTime,
         decision::Decision,
         grant::Grant,
+        hooks::{StoreUnavailable, install_hooks},
+        key::sha256,
         limiter::Core,
-        parts::{Op, run_local},
+        outbound::{Arrivals, may_be_spent},
         policy::PyPolicy,
         raw::own_hot_methods,
-        route::{Route, rebind_all},
-        state::{ManualTime, PyPlace, PySegment, PyTable},
-        waiting::{PySignal, PyTicket, wake_waiters},
+        refusals::PyRefusals,
+        state::{PyBudget, PySegment, PyTable},
+        waiting::{PySignal, PyTicket},
+        web::{Networks, Paths, PyProxies, header_lines},
     };
-    use crate::algorithm::{FOREVER, Outcome};
+    use crate::algorithm::{FOREVER, Outcome, lua, traits};
     use crate::store::{MOST_KEYS, Segment, process};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         process::watch_forks();
-        super::package::host_the_store();
+        super::hooks::host_the_store();
+        super::hooks::warm_up(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
         module.add("SEGMENT_FORMAT", Segment::FORMAT)?;
         module.add("SEGMENT_PREAMBLE_BYTES", Segment::PREAMBLE_BYTES)?;
         module.add("SEGMENT_HEADER_BYTES", Segment::HEADER_BYTES)?;
         module.add("MOST_KEYS", MOST_KEYS)?;
+        let twins = traits::ALL.map(|it| (it.lua.1, it.lua.0));
+        module.add("LUA_TWINS", std::collections::HashMap::from(twins))?;
+        module.add("LUA_VERDICT_BYTES", lua::VERDICT_BYTES)?;
         module.add("FOREVER", FOREVER)?;
-        module.add("ALLOWED", Outcome::Allowed as u8)?;
-        module.add("BUSY", Outcome::Busy as u8)?;
         module.add("LIMITED", Outcome::Limited as u8)?;
-        module.add("PAUSED", Outcome::Paused as u8)?;
-        module.add("FINAL", Outcome::Final as u8)
+        module.add("PAUSED", Outcome::Paused as u8)
     }
 }

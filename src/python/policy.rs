@@ -2,6 +2,7 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::{PyTuple, PyType};
 
 use super::arguments::{amount, number, out_of_range, period, wrong_type};
 use crate::algorithm::{
@@ -10,120 +11,114 @@ use crate::algorithm::{
 
 type Any<'a, 'py> = &'a Bound<'py, PyAny>;
 
+/// Its properties are those of `Traits`.
 #[pyclass(frozen, name = "Policy", module = "tidegate._native")]
-pub struct PyPolicy(pub Policy);
+pub struct PyPolicy {
+    pub policy: Policy,
+    /// What it was made from.
+    arguments: Py<PyTuple>,
+}
 
-fn bucket(rate: Any, capacity: Any, per: Any, paces: bool) -> PyResult<PyPolicy> {
+fn bucket(rate: Any, capacity: Any, per: Any, paces: bool) -> PyResult<Policy> {
     let units = number("rate", "a number", rate)?;
     if !(units > 0.0 && units <= LARGEST_AMOUNT as f64) {
         return Err(out_of_range("rate", "above 0 and at most 1e12", rate));
     }
-    let bucket = Bucket::new(
-        units,
-        amount("capacity", capacity)?,
-        period("per", per)?,
-        paces,
-    );
+    let (capacity, per) = (amount("capacity", capacity)?, period("per", per)?);
     let too_slow = "rate is too low for this capacity: the time to refill is over 100 years";
-    let bucket = bucket.ok_or_else(|| PyValueError::new_err(too_slow))?;
-    Ok(PyPolicy(Policy::Bucket(bucket)))
+    let bucket = Bucket::new(units, capacity, per, paces);
+    (bucket.map(Policy::Bucket)).ok_or_else(|| PyValueError::new_err(too_slow))
+}
+
+fn policy_of(kind: &str, arguments: &[Bound<'_, PyAny>]) -> PyResult<Policy> {
+    Ok(match (kind, arguments) {
+        ("token_bucket", [rate, capacity, per]) => bucket(rate, capacity, per, false)?,
+        ("leaky_bucket", [rate, capacity, per]) => bucket(rate, capacity, per, true)?,
+        ("fixed_window", [limit, window, aligned]) => Policy::Fixed(FixedWindow {
+            limit: amount("limit", limit)?,
+            window: period("window", window)?,
+            aligned: (aligned.extract()).map_err(|_| wrong_type("aligned", "a bool", aligned))?,
+        }),
+        ("sliding_window", [limit, window, slices]) => {
+            let (limit, window) = (amount("limit", limit)?, period("window", window)?);
+            let count @ 1..=MOST_SLICES = amount("slices", slices)? else {
+                let expected = format!("from 1 to {MOST_SLICES}");
+                return Err(out_of_range("slices", &expected, slices));
+            };
+            Policy::Sliding(Sliding::window(limit, window, count))
+        }
+        ("sliding_log", [limit, window]) => Policy::Sliding(Sliding::log(
+            amount("limit", limit)?,
+            period("window", window)?,
+        )),
+        ("concurrency", [limit]) => Policy::Permits(Permits {
+            limit: amount("limit", limit)?,
+        }),
+        ("off", [limit]) => Policy::Off {
+            limit: amount("limit", limit)?,
+        },
+        _ => {
+            let message = format!(
+                "no algorithm is {kind:?} with {} arguments",
+                arguments.len()
+            );
+            return Err(PyValueError::new_err(message));
+        }
+    })
 }
 
 #[pymethods]
 impl PyPolicy {
-    #[staticmethod]
-    fn token_bucket(rate: Any, capacity: Any, per: Any) -> PyResult<Self> {
-        bucket(rate, capacity, per, false)
-    }
-
-    #[staticmethod]
-    fn leaky_bucket(rate: Any, capacity: Any, per: Any) -> PyResult<Self> {
-        bucket(rate, capacity, per, true)
-    }
-
-    #[staticmethod]
-    fn fixed_window(limit: Any, window: Any, aligned: Any) -> PyResult<Self> {
-        Ok(Self(Policy::Fixed(FixedWindow {
-            limit: amount("limit", limit)?,
-            window: period("window", window)?,
-            aligned: (aligned.extract()).map_err(|_| wrong_type("aligned", "a bool", aligned))?,
-        })))
-    }
-
-    #[staticmethod]
-    fn sliding_window(limit: Any, window: Any, slices: Any) -> PyResult<Self> {
-        let (limit, window) = (amount("limit", limit)?, period("window", window)?);
-        match amount("slices", slices)? {
-            count @ 1..=MOST_SLICES => {
-                Ok(Self(Policy::Sliding(Sliding::window(limit, window, count))))
-            }
-            _ => Err(out_of_range(
-                "slices",
-                &format!("from 1 to {MOST_SLICES}"),
-                slices,
-            )),
-        }
-    }
-
-    #[staticmethod]
-    fn sliding_log(limit: Any, window: Any) -> PyResult<Self> {
-        let log = Sliding::log(amount("limit", limit)?, period("window", window)?);
-        Ok(Self(Policy::Sliding(log)))
-    }
-
-    #[staticmethod]
-    fn concurrency(limit: Any) -> PyResult<Self> {
-        let limit = amount("limit", limit)?;
-        Ok(Self(Policy::Permits(Permits { limit })))
-    }
-
-    fn switched_off(&self) -> Self {
-        let limit = self.0.limit();
-        Self(Policy::Off { limit })
+    #[new]
+    #[pyo3(signature = (kind, arguments, /))]
+    fn new(kind: &str, arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
+        Ok(Self {
+            policy: policy_of(kind, &arguments.iter().collect::<Vec<_>>())?,
+            arguments: arguments.unbind(),
+        })
     }
 
     fn least_wait(&self, units: u128) -> u64 {
-        self.0.least_wait(u64::try_from(units).unwrap_or(u64::MAX))
-    }
-
-    #[getter]
-    fn kind(&self) -> &'static str {
-        self.0.kind()
+        (self.policy).least_wait(u64::try_from(units).unwrap_or(u64::MAX))
     }
 
     #[getter]
     fn limit(&self) -> u64 {
-        self.0.limit()
+        self.policy.limit()
     }
 
     #[getter]
     fn period_nanos(&self) -> u64 {
-        self.0.period()
+        self.policy.period()
     }
 
-    /// A bucket's nanoseconds a unit, as (numerator, denominator).
+    /// The algorithm and period, which are the same for limiters that can share state.
     #[getter]
-    fn interval(&self) -> (u128, u64) {
-        match self.0 {
-            Policy::Bucket(Bucket { interval, .. }) => (interval.ticks, interval.ticks_per_nano),
-            _ => (0, 1),
-        }
+    fn shape(&self) -> String {
+        format!("{}:{}", self.policy.traits().kind, self.policy.period())
     }
 
     #[getter]
-    fn aligned(&self) -> bool {
-        matches!(self.0, Policy::Fixed(window) if window.aligned)
+    fn holds_permits(&self) -> bool {
+        self.policy.traits().holds_permits
     }
 
     #[getter]
-    fn slices(&self) -> u64 {
-        match self.0 {
-            Policy::Sliding(sliding) => sliding.slices,
-            _ => 0,
-        }
+    fn paces(&self) -> bool {
+        self.policy.traits().paces
+    }
+
+    #[getter]
+    fn can_refund(&self) -> bool {
+        self.policy.traits().can_refund
     }
 
     fn __repr__(&self) -> String {
-        self.0.to_string()
+        self.policy.to_string()
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (&str, &Py<PyTuple>)) {
+        let arguments = (self.policy.traits().kind, &self.arguments);
+        (py.get_type::<Self>(), arguments)
     }
 }

@@ -1,46 +1,14 @@
-//! Handles on clocks, segments, tables and places, for the Python package to wire together.
+//! Handles on segments, tables and budgets, for the Python package to wire together.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::clock::ManualTime;
 use super::policy::PyPolicy;
-use crate::algorithm::LONGEST;
-use crate::engine::Place;
+use crate::engine::Budget;
 use crate::store::{Clock, Segment, Table};
-
-#[pyclass(frozen, subclass, module = "tidegate._native")]
-#[derive(Default)]
-pub struct ManualTime(Arc<AtomicU64>);
-
-#[pymethods]
-impl ManualTime {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-
-    #[getter]
-    fn _nanos(&self) -> u64 {
-        self.0.load(Acquire)
-    }
-
-    #[pyo3(signature = (nanos, /))]
-    fn _set(&self, nanos: u64) {
-        self.0.store(nanos, SeqCst);
-    }
-
-    #[pyo3(signature = (nanos, /))]
-    fn _add(&self, nanos: u64) -> PyResult<()> {
-        // This leaves room for the deepest debt below the marks that permits use as times.
-        let later = |now: u64| now.checked_add(nanos).filter(|later| *later <= 3 * LONGEST);
-        (self.0.fetch_update(SeqCst, SeqCst, later).map(drop))
-            .map_err(|_| PyValueError::new_err("seconds would take the clock past 300 years"))
-    }
-}
 
 #[pyclass(frozen, name = "Table", module = "tidegate._native")]
 pub struct PyTable(pub Arc<Table>);
@@ -94,43 +62,50 @@ impl PySegment {
     }
 }
 
-/// With `remote` set, the table is this host's stand-in for state that lives elsewhere.
-#[pyclass(frozen, name = "Place", module = "tidegate._native")]
-pub struct PyPlace {
-    pub local: Place,
+/// With a `store`, the table is this host's stand-in for state that lives there.
+#[pyclass(frozen, name = "Budget", module = "tidegate._native")]
+pub struct PyBudget {
+    pub local: Budget,
     #[pyo3(get)]
     policy: Py<PyPolicy>,
     #[pyo3(get)]
-    remote: Option<Py<PyAny>>,
+    pub store: Option<Py<PyAny>>,
+    /// Whatever the store keeps about this budget.
+    #[pyo3(get)]
+    stored: Option<Py<PyAny>>,
 }
 
 #[pymethods]
-impl PyPlace {
+impl PyBudget {
     #[new]
-    #[pyo3(signature = (policy, table, clock, degraded=false, remote=None))]
+    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None))]
     fn new(
         policy: Py<PyPolicy>,
         table: &PyTable,
         clock: Option<&ManualTime>,
         degraded: bool,
-        remote: Option<Py<PyAny>>,
+        store: Option<Py<PyAny>>,
+        stored: Option<Py<PyAny>>,
     ) -> Self {
-        let local = Place {
-            policy: policy.get().0,
+        let local = Budget {
+            policy: policy.get().policy,
             table: Arc::clone(&table.0),
-            clock: clock.map_or(Clock::System, |clock| Clock::Manual(Arc::clone(&clock.0))),
+            clock: clock.map_or(Clock::System, |clock| {
+                Clock::Manual(Arc::clone(&clock.nanos))
+            }),
             degraded,
         };
         Self {
             local,
             policy,
-            remote,
+            store,
+            stored,
         }
     }
 
     /// (keys evicted, keys live)
     fn census(&self, py: Python<'_>) -> (u64, usize) {
-        let Place { table, clock, .. } = &self.local;
+        let Budget { table, clock, .. } = &self.local;
         py.detach(|| (table.evicted(), table.live_keys(clock.exact_now())))
     }
 }

@@ -1,42 +1,37 @@
-//! The wait queue and its signals, for `tidegate._waiting`.
+//! The wait queue and its signals, for the Python package's waiters.
 
 use std::sync::Arc;
 use std::task::Wake;
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3_async_runtimes::{TaskLocals, generic};
 use smallvec::SmallVec;
 
-use super::parts::{Part, share_of};
+use super::call::Call;
+use super::hooks::if_loaded;
 use super::raw::{call, call_method};
-use crate::engine::{Place, Share};
-use crate::wait::queue::{self, Subject, Ticket};
-use crate::wait::{Inline, Signal};
+use crate::engine::{Claim, Subject};
+use crate::wait::queue::{self, Ticket};
+use crate::wait::{Signal, Threadless};
 
 /// Tells this process's waiters that units have come back.
 #[inline(always)]
-pub fn announce(place: &Place, hash: u64) {
+pub fn announce(claim: &Claim) {
     if queue::anyone_waits() {
-        queue::wake((place.table.id(), hash));
+        queue::wake(claim.subject());
     }
 }
 
-#[pyfunction]
-#[pyo3(signature = (parts, /))]
-pub fn wake_waiters(parts: Vec<Part<'_>>) {
-    for share in parts.iter().map(share_of) {
-        announce(share.place, share.hash);
-    }
+#[cold]
+pub fn others_wait(claims: &[Claim]) -> bool {
+    queue::has_waiters(&subjects(claims))
 }
 
-pub fn subjects<'a>(shares: impl IntoIterator<Item = Share<'a>>) -> SmallVec<[Subject; 2]> {
-    shares
-        .into_iter()
-        .map(|share| (share.place.table.id(), share.hash))
-        .collect()
+fn subjects(claims: &[Claim]) -> SmallVec<[Subject; 2]> {
+    claims.iter().map(Claim::subject).collect()
 }
 
 fn duration(seconds: f64) -> Duration {
@@ -55,14 +50,23 @@ impl Wake for Callback {
     }
 }
 
-/// The loop as pyo3-async-runtimes sees it, so that its calls into Python go through `raw::call`.
+/// The loop as pyo3-async-runtimes sees it, which would print a traceback on a closed one and
+/// would not call Python through `raw::call`.
 #[pyclass(frozen)]
-struct EventLoop(Py<PyAny>);
+struct EventLoop(Py<PyAny>, ThreadId);
+
+impl EventLoop {
+    /// Whether one of its tasks is the caller, so that it needs no system call to wake it.
+    fn is_awake(&self, py: Python<'_>) -> bool {
+        let task = || call(&if_loaded(py, "asyncio", "current_task")?, (&self.0,)).ok();
+        thread::current().id() == self.1 && task().is_some_and(|task| !task.is_none())
+    }
+}
 
 #[pymethods]
 impl EventLoop {
     fn create_future<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        call_method(self.0.bind(py), intern!(py, "create_future"), ())
+        call_method(self.0.bind(py), "create_future", ())
     }
 
     #[pyo3(signature = (_complete, future, *_result, **_context))]
@@ -73,13 +77,15 @@ impl EventLoop {
         _result: &Bound<'_, PyTuple>,
         _context: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
-        let py = future.py();
-        call_method(
-            self.0.bind(py),
-            intern!(py, "call_soon_threadsafe"),
-            (Complete, future),
-        )
-        .map(drop)
+        let event_loop = self.0.bind(future.py());
+        let method = match self.is_awake(future.py()) {
+            true => "call_soon",
+            false => "call_soon_threadsafe",
+        };
+        match call_method(event_loop, method, (Complete, future)) {
+            Err(error) if !call_method(event_loop, "is_closed", ())?.is_truthy()? => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -90,8 +96,8 @@ struct Complete;
 impl Complete {
     fn __call__(&self, future: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = future.py();
-        if !call_method(future, intern!(py, "done"), ())?.is_truthy()? {
-            call_method(future, intern!(py, "set_result"), (py.None(),))?;
+        if !call_method(future, "done", ())?.is_truthy()? {
+            call_method(future, "set_result", (py.None(),))?;
         }
         Ok(())
     }
@@ -99,7 +105,7 @@ impl Complete {
 
 #[pyclass(frozen, name = "Signal", module = "tidegate._native")]
 #[derive(Default)]
-pub struct PySignal(Arc<Signal>);
+pub struct PySignal(pub Arc<Signal>);
 
 #[pymethods]
 impl PySignal {
@@ -125,8 +131,8 @@ impl PySignal {
     #[pyo3(signature = (r#loop, /))]
     fn wait_async<'py>(&self, r#loop: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, set) = (r#loop.py(), Arc::clone(&self.0).wait());
-        let event_loop = Bound::new(py, EventLoop(r#loop.unbind()))?;
-        generic::future_into_py_with_locals::<Inline, _, _>(
+        let event_loop = Bound::new(py, EventLoop(r#loop.unbind(), thread::current().id()))?;
+        generic::future_into_py_with_locals::<Threadless, _, _>(
             py,
             TaskLocals::new(event_loop.into_any()),
             async {
@@ -151,18 +157,19 @@ pub struct PyTicket(Ticket);
 #[pymethods]
 impl PyTicket {
     #[new]
-    fn new(parts: Vec<Part<'_>>) -> Self {
-        let units = parts.first().map_or(0, |(_, _, cost, _)| *cost);
-        Self(Ticket::new(subjects(parts.iter().map(share_of)), units))
+    fn new(py: Python<'_>, call: &Call) -> Self {
+        let claims = call.claims(py);
+        let units = claims.first().map_or(0, |claim| claim.cost);
+        Self(Ticket::new(subjects(&claims), units))
     }
 
     fn others_wait(&self) -> bool {
         queue::has_waiters(&self.0.subjects)
     }
 
-    #[pyo3(signature = (lane, signal, /))]
-    fn join(&self, lane: usize, signal: &PySignal) -> u128 {
-        self.0.join(lane, Arc::clone(&signal.0))
+    #[pyo3(signature = (cohort, signal, /))]
+    fn join(&self, cohort: usize, signal: &PySignal) -> u128 {
+        self.0.join(cohort, Arc::clone(&signal.0))
     }
 
     fn check_again_in(&self) -> f64 {

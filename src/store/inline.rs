@@ -4,13 +4,13 @@ use super::Step;
 use crate::algorithm::{Entry, Usage};
 
 /// A copy of the entry, with time 0 for none. Changes count only once it is swapped in.
-pub struct Inline {
+pub struct InlineUsage {
     pub entry: Entry,
     /// A second entry was pushed, so the step should run again on a ring.
     pub overflowed: bool,
 }
 
-impl Inline {
+impl InlineUsage {
     #[inline(always)]
     pub fn run<S: Step>(entry: Entry, paused_until: u64, step: &S) -> (S::Output, Self) {
         let overflowed = false;
@@ -19,7 +19,7 @@ impl Inline {
     }
 }
 
-impl Usage for Inline {
+impl Usage for InlineUsage {
     #[inline(always)]
     fn entries(&self) -> usize {
         usize::from(self.entry.time != 0)

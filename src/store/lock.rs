@@ -9,6 +9,8 @@ use super::memory::Memory;
 use super::record::halves;
 use super::table::Unavailable;
 
+/// The holder of a lock that a panic left: no member has this number, so it counts as dead.
+pub const ABANDONED: u64 = crate::algorithm::LARGEST_COUNT;
 const SPINS: u32 = 300;
 const NAP: Duration = Duration::from_micros(50);
 /// Locks are held for well under a millisecond, but a busy host may keep a holder off the CPU.

@@ -25,7 +25,7 @@ pub struct Listing {
     pub header: Header,
     identity: Word128,
     next: Word64,
-    pub lanes: Word64,
+    pub process_counts: Word64,
     pub arrays: [Chunks; 3],
 }
 

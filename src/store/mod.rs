@@ -24,7 +24,6 @@ mod tests;
 
 pub use array::MOST_KEYS;
 pub use clock::Clock;
-pub use log::Log;
 pub use recycle::{Rank, Recycling};
 pub use segment::Segment;
 pub use table::{Step, Table, Unavailable};

@@ -1,7 +1,7 @@
 //! Tells a forked child from its parent, without a system call.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 static GENERATION: AtomicU64 = AtomicU64::new(1);
 static EPOCH: AtomicU64 = AtomicU64::new(1);
@@ -9,7 +9,7 @@ static EPOCH: AtomicU64 = AtomicU64::new(1);
 /// Greater in a forked child than in its parent. Never 0.
 #[inline(always)]
 pub fn generation() -> u64 {
-    let generation = GENERATION.load(Relaxed);
+    let generation = GENERATION.load(Acquire);
     #[cfg(test)]
     let generation = generation + super::tests::deaths();
     generation
@@ -18,11 +18,11 @@ pub fn generation() -> u64 {
 /// Changes at `fork` and at `next_epoch`: whenever limiters must look up their state again.
 #[inline(always)]
 pub fn epoch() -> u64 {
-    EPOCH.load(Relaxed)
+    EPOCH.load(Acquire)
 }
 
 pub fn next_epoch() {
-    EPOCH.fetch_add(1, Relaxed);
+    EPOCH.fetch_add(1, Release);
 }
 
 /// Call once. It hooks the C library, because uWSGI forks without telling Python.
@@ -30,7 +30,7 @@ pub fn watch_forks() {
     #[cfg(unix)]
     {
         extern "C" fn in_child() {
-            GENERATION.fetch_add(1, Relaxed);
+            GENERATION.fetch_add(1, Release);
             next_epoch();
         }
         // SAFETY: the handler only touches atomics, and Python never unloads an extension.

@@ -10,7 +10,7 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 use super::array::Array;
 use super::atomics::{Word32, Word64};
 use super::blocks::{CLASSES, Cell};
-use super::inline::Inline;
+use super::inline::InlineUsage;
 use super::lock::{self, Grudge};
 use super::memory::Memory;
 use super::record::{Form, Record, State};
@@ -147,7 +147,7 @@ impl Table {
         if state.form() != Form::Inline || record.hash.get() != hash {
             return None;
         }
-        let (output, left) = Inline::run(state.entry(), 0, step);
+        let (output, left) = InlineUsage::run(state.entry(), 0, step);
         match !left.overflowed && record.commit(state, left.entry) {
             true => Some(output),
             false => None,
@@ -190,7 +190,7 @@ impl Table {
         step: &S,
     ) -> Result<Option<S::Output>, Unavailable> {
         let paused_until = self.paused_until(record);
-        let (output, left) = Inline::run(state.entry(), paused_until, step);
+        let (output, left) = InlineUsage::run(state.entry(), paused_until, step);
         // With no room for a ring, what the step made of one entry stands.
         if left.overflowed && self.spill(record, state)? {
             return Ok(None);
@@ -226,13 +226,25 @@ impl Table {
                 None => return Ok(None),
             }
         }
-        let mut total = unlocked.entry().count;
-        if unlocked.form() == Form::Locked {
+        let (time, count) = (unlocked.entry().time, lock::ABANDONED);
+        Ok(self.abandoning_on_panic(
+            member,
+            #[inline(always)]
+            || self.update_ring(record, unlocked, step),
+            || record.set_state(state.with(Form::Locked, Entry { time, count })),
+        ))
+    }
+
+    /// Runs `step` on a record that was `state` until this call locked it, and unlocks it.
+    #[inline(always)]
+    fn update_ring<S: Step>(&self, record: &Record, state: State, step: &S) -> Option<S::Output> {
+        let mut total = state.entry().count;
+        if state.form() == Form::Locked {
             total = self.ring(record, 0).map_or(0, |ring| ring.sum());
         }
         let Some(mut usage) = self.ring(record, total) else {
             record.set_state(state.with(Form::Inline, Entry::default()));
-            return Ok(None);
+            return None;
         };
         let paused_until = usage.paused_until();
         let output = step.run(&mut usage, paused_until);
@@ -243,7 +255,7 @@ impl Table {
         };
         let (time, count) = (usage.newest().time, usage.total());
         record.set_state(state.with(form, Entry { time, count }));
-        Ok(Some(output))
+        Some(output)
     }
 
     #[inline(always)]
@@ -257,7 +269,7 @@ impl Table {
             if self.find_in_use(hash).is_some() {
                 return Ok(None);
             }
-            let (output, left) = Inline::run(Entry::default(), 0, step);
+            let (output, left) = InlineUsage::run(Entry::default(), 0, step);
             if left.entries() > 0 {
                 self.add(hash, left.entry, recycling)?;
             }
@@ -340,9 +352,27 @@ impl Table {
                 self.finish_split();
             }
         }
-        let result = change();
+        let result = self.abandoning_on_panic(member, change, || lock.set(lock::ABANDONED));
         lock.set(0);
         Ok(result)
+    }
+
+    /// If `work` panics, `abandon` leaves its lock as a dead process would, to be repaired.
+    #[inline(always)]
+    fn abandoning_on_panic<R>(
+        &self,
+        member: u64,
+        work: impl FnOnce() -> R,
+        abandon: impl FnOnce(),
+    ) -> R {
+        let guard = scopeguard::guard((), |()| {
+            if self.member() == member {
+                abandon();
+            }
+        });
+        let result = work();
+        scopeguard::ScopeGuard::into_inner(guard);
+        result
     }
 
     #[inline(always)]

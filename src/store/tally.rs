@@ -25,16 +25,16 @@ pub struct Counts([Word64; 4]);
 
 /// One process's counts in a segment. Another carries it on when that one has died.
 #[repr(C)]
-struct Lane {
+struct ProcessCounts {
     stripes: [Counts; STRIPES],
     member: Word64,
     next: Word64,
 }
 
 // SAFETY: `repr(C)` and only atomics.
-unsafe impl Plain for Lane {}
+unsafe impl Plain for ProcessCounts {}
 
-impl Node for Lane {
+impl Node for ProcessCounts {
     fn next(&self) -> &Word64 {
         &self.next
     }
@@ -43,37 +43,41 @@ impl Node for Lane {
 /// This process's handle on a table's counts. With a GIL, only its holder may add.
 pub struct Tally {
     table: Arc<Table>,
-    lane: Option<&'static Lane>,
+    own: Option<&'static ProcessCounts>,
 }
 
 impl Tally {
-    /// If a segment has no room for a lane, this process goes uncounted.
+    /// If a segment has no room for its counts, this process goes uncounted.
     pub fn of(table: Arc<Table>) -> Self {
-        let mut lane = None;
+        let mut own = None;
         if let Memory::Shared(segment, listing) = table.memory
             && let Ok(me) = segment.member()
         {
-            let lanes = || {
+            let process_counts = || {
                 segment
-                    .list::<Lane>(listing.lanes.get())
+                    .list::<ProcessCounts>(listing.process_counts.get())
                     .map_while(Result::ok)
             };
-            let inherit = |lane: &Lane| {
-                let owner = lane.member.get();
-                owner == me || segment.is_dead(owner) && lane.member.swap_if(owner, me)
+            let inherit = |own: &ProcessCounts| {
+                let owner = own.member.get();
+                owner == me || segment.is_dead(owner) && own.member.swap_if(owner, me)
             };
-            lane = lanes().find(|lane| lane.member.get() == me).or_else(|| {
-                let sign = |lane: &Lane| lane.member.set(me);
-                segment.find_or_add(&listing.lanes, inherit, sign).ok()
-            });
+            own = process_counts()
+                .find(|own| own.member.get() == me)
+                .or_else(|| {
+                    let sign = |own: &ProcessCounts| own.member.set(me);
+                    segment
+                        .find_or_add(&listing.process_counts, inherit, sign)
+                        .ok()
+                });
         }
-        Self { table, lane }
+        Self { table, own }
     }
 
     #[inline(always)]
     pub fn add(&self, count: Count, amount: u64) {
-        let stripes = match (self.lane, &self.table.memory) {
-            (Some(lane), _) => &lane.stripes[..PRIVATE_STRIPES],
+        let stripes = match (self.own, &self.table.memory) {
+            (Some(own), _) => &own.stripes[..PRIVATE_STRIPES],
             (None, Memory::Private(private)) => &private.counts[..],
             (None, Memory::Shared(..)) => return,
         };
@@ -91,10 +95,11 @@ impl Tally {
         let sum = |total: u64, stripe: &Counts| total.wrapping_add(stripe.0[count as usize].get());
         match &self.table.memory {
             Memory::Private(private) => private.counts.iter().fold(0, sum),
-            Memory::Shared(segment, listing) => (segment.list::<Lane>(listing.lanes.get()))
-                .map_while(Result::ok)
-                .flat_map(|lane| &lane.stripes)
-                .fold(0, sum),
+            Memory::Shared(segment, listing) => (segment
+                .list::<ProcessCounts>(listing.process_counts.get()))
+            .map_while(Result::ok)
+            .flat_map(|own| &own.stripes)
+            .fold(0, sum),
         }
     }
 }

@@ -4,5 +4,5 @@ pub mod queue;
 mod runtime;
 mod signal;
 
-pub use runtime::Inline;
+pub use runtime::Threadless;
 pub use signal::Signal;

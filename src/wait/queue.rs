@@ -1,7 +1,7 @@
 //! Arrival order among this process's waiters on one key.
 //!
-//! Waiters that stall together, such as the tasks of one event loop, form a lane. Only the front
-//! of each lane is ever awake: the earliest is the head and asks the store, and the others watch
+//! Waiters that stall together, such as the tasks of one event loop, form a cohort. Only the front
+//! of each cohort is ever awake: the earliest is the head and asks the store, and the others watch
 //! that it does.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Signal;
+use crate::engine::Subject;
 use crate::store::process;
 
 /// A head that is this late is overtaken.
@@ -24,8 +25,6 @@ static QUEUES: LazyLock<Mutex<Queues>> = LazyLock::new(Mutex::default);
 static WAITERS: AtomicUsize = AtomicUsize::new(0);
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
-/// One key of one table: (table, hash).
-pub type Subject = (usize, u64);
 type ToWake = SmallVec<[Arc<Signal>; 2]>;
 
 #[derive(Default)]
@@ -37,11 +36,11 @@ struct Queues {
 
 #[derive(Default)]
 struct Queue {
-    lanes: HashMap<usize, Lane>,
+    cohorts: HashMap<usize, Cohort>,
 }
 
 #[derive(Default)]
-struct Lane {
+struct Cohort {
     waiters: BTreeMap<u64, Waiter>,
     units: u128,
     overtaken: bool,
@@ -62,7 +61,7 @@ impl Waiter {
     }
 }
 
-impl Lane {
+impl Cohort {
     fn runs(&self, now: Instant) -> bool {
         !self.overtaken
             && self
@@ -74,15 +73,15 @@ impl Lane {
 }
 
 impl Queue {
-    /// The lane and arrival of the head.
+    /// The cohort and arrival of the head.
     fn head(&self) -> Option<(usize, u64)> {
-        let running = self.lanes.iter().filter(|(_, lane)| !lane.overtaken);
-        let fronts = running.filter_map(|(id, lane)| Some((*id, *lane.waiters.keys().next()?)));
+        let running = self.cohorts.iter().filter(|(_, cohort)| !cohort.overtaken);
+        let fronts = running.filter_map(|(id, cohort)| Some((*id, *cohort.waiters.keys().next()?)));
         fronts.min_by_key(|(_, arrival)| *arrival)
     }
 
-    fn waiter(&mut self, (lane, arrival): (usize, u64)) -> Option<&mut Waiter> {
-        self.lanes.get_mut(&lane)?.waiters.get_mut(&arrival)
+    fn waiter(&mut self, (cohort, arrival): (usize, u64)) -> Option<&mut Waiter> {
+        self.cohorts.get_mut(&cohort)?.waiters.get_mut(&arrival)
     }
 
     fn rouse(&mut self, who: Option<(usize, u64)>, wake: &mut ToWake) {
@@ -152,7 +151,7 @@ pub struct Ticket {
     id: u64,
     units: u64,
     arrival: u64,
-    lane: AtomicUsize,
+    cohort: AtomicUsize,
 }
 
 impl Ticket {
@@ -162,17 +161,17 @@ impl Ticket {
             subjects,
             units,
             arrival: ARRIVALS.fetch_add(1, Relaxed),
-            lane: AtomicUsize::new(0),
+            cohort: AtomicUsize::new(0),
         }
     }
 
     fn me(&self) -> (usize, u64) {
-        (self.lane.load(Relaxed), self.arrival)
+        (self.cohort.load(Relaxed), self.arrival)
     }
 
     /// Returns the units that were already waiting, less those that will be overtaken.
-    pub fn join(&self, lane: usize, signal: Arc<Signal>) -> u128 {
-        self.lane.store(lane, Relaxed);
+    pub fn join(&self, cohort: usize, signal: Arc<Signal>) -> u128 {
+        self.cohort.store(cohort, Relaxed);
         with_queues(|queues, wake| {
             for subject in &self.subjects {
                 queues
@@ -185,14 +184,15 @@ impl Ticket {
             let queue = queues.by_id.entry(self.id).or_default();
             let (units, due) = (self.units, Instant::now());
             let running = queue
-                .lanes
+                .cohorts
                 .iter()
-                .filter(|(id, other)| **id == lane || other.runs(due));
-            let ahead = running.map(|(_, lane)| lane.units).sum();
+                .filter(|(id, other)| **id == cohort || other.runs(due));
+            let ahead = running.map(|(_, cohort)| cohort.units).sum();
             queue.rearrange(self.me(), wake, |queue| {
-                let lane = queue.lanes.entry(lane).or_default();
-                lane.units += u128::from(units);
-                lane.waiters
+                let cohort = queue.cohorts.entry(cohort).or_default();
+                cohort.units += u128::from(units);
+                cohort
+                    .waiters
                     .insert(self.arrival, Waiter { signal, units, due });
             });
             ahead
@@ -204,18 +204,18 @@ impl Ticket {
         let (me, now) = (self.me(), Instant::now());
         with_queues(|queues, wake| {
             let queue = queues.by_id.get_mut(&self.id);
-            let Some(queue) = queue.filter(|queue| queue.lanes.contains_key(&me.0)) else {
+            let Some(queue) = queue.filter(|queue| queue.cohorts.contains_key(&me.0)) else {
                 return Some(Duration::ZERO); // Its queue stayed behind in the parent process.
             };
             queue.waiter(me)?.due = now;
-            if queue.lanes[&me.0].waiters.keys().next() != Some(&me.1) {
+            if queue.cohorts[&me.0].waiters.keys().next() != Some(&me.1) {
                 return None;
             }
-            let mut lane_is_stuck = (me.0, false);
+            let mut cohort_is_stuck = (me.0, false);
             loop {
                 queue.rearrange(me, wake, |queue| {
-                    let lane = queue.lanes.entry(lane_is_stuck.0);
-                    lane.and_modify(|lane| lane.overtaken = lane_is_stuck.1);
+                    let cohort = queue.cohorts.entry(cohort_is_stuck.0);
+                    cohort.and_modify(|cohort| cohort.overtaken = cohort_is_stuck.1);
                 });
                 let Some(head) = queue.head().filter(|head| *head != me) else {
                     return Some(Duration::ZERO);
@@ -226,7 +226,7 @@ impl Ticket {
                     queue.waiter(me)?.due = now + nap;
                     return Some(nap);
                 }
-                lane_is_stuck = (head.0, true);
+                cohort_is_stuck = (head.0, true);
             }
         })
     }
@@ -247,20 +247,20 @@ impl Ticket {
         let _left = with_queues(|queues, wake| {
             let queue = queues.by_id.get_mut(&self.id)?;
             let head = queue.head();
-            let lane = queue.lanes.get_mut(&me.0)?;
-            let left = lane.waiters.remove(&me.1)?;
+            let cohort = queue.cohorts.get_mut(&me.0)?;
+            let left = cohort.waiters.remove(&me.1)?;
             WAITERS.fetch_sub(1, SeqCst);
-            lane.units -= u128::from(left.units);
-            let next = lane.waiters.keys().next().map(|arrival| (me.0, *arrival));
+            cohort.units -= u128::from(left.units);
+            let next = cohort.waiters.keys().next().map(|arrival| (me.0, *arrival));
             if next.is_none() {
-                queue.lanes.remove(&me.0);
+                queue.cohorts.remove(&me.0);
             }
             let new_front = next.filter(|next| next.1 > me.1);
             queue.rouse(new_front, wake);
             if head == Some(me) && queue.head() != new_front {
                 queue.rouse(queue.head(), wake);
             }
-            if queue.lanes.is_empty() {
+            if queue.cohorts.is_empty() {
                 queues.by_id.remove(&self.id);
                 for subject in &self.subjects {
                     let ids = queues.by_subject.get_mut(subject);

@@ -10,7 +10,7 @@ use async_task::{Runnable, Task};
 use pyo3_async_runtimes::TaskLocals;
 use pyo3_async_runtimes::generic::{ContextExt, JoinError, Runtime};
 
-pub struct Inline;
+pub struct Threadless;
 
 /// Dropping it lets the task run on.
 pub struct Handle(Option<Task<()>>);
@@ -46,7 +46,7 @@ impl JoinError for Never {
     }
 }
 
-impl Runtime for Inline {
+impl Runtime for Threadless {
     type JoinError = Never;
     type JoinHandle = Handle;
 
@@ -63,7 +63,7 @@ impl Runtime for Inline {
 }
 
 /// The futures run here never call back into Python, so they need no task-local state.
-impl ContextExt for Inline {
+impl ContextExt for Threadless {
     fn scope<F, R>(_: TaskLocals, future: F) -> Pin<Box<dyn Future<Output = R> + Send>>
     where
         F: Future<Output = R> + Send + 'static,

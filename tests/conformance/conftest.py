@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 import tidegate
-from tidegate._stores import SERVER_STORE
+from tidegate._stores.host.store import SERVER_STORE
 from tidegate.testing import ManualClock
 
 from .crowd import Crowd

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 from contextvars import ContextVar
 
-from tidegate._io import AWAITING, BLOCKING
+from tidegate._base.driver import AWAITING, BLOCKING
 from tidegate._native import Op, Signal, Ticket
 
 PATIENCE = 30
@@ -22,7 +22,7 @@ def until(condition):
 
 def queued_units(limiter, key=None):
     """The total cost of the calls that are in line for a key."""
-    ticket = Ticket(limiter._request(Op.TAKE, key, 0)[1])
+    ticket = Ticket(limiter._call(Op.TAKE, key, 0))
     try:
         return ticket.join(0, Signal())
     finally:
@@ -45,16 +45,16 @@ class Crowd:
         self._loop = asyncio.new_event_loop()
         self._loop_thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._loop_thread.start()
-        for io in (AWAITING, BLOCKING):
-            monkeypatch.setattr(type(io), "sleep", self._watched(type(io).sleep))
+        for driver in (AWAITING, BLOCKING):
+            monkeypatch.setattr(type(driver), "sleep", self._watched(type(driver).sleep))
 
     def _watched(self, sleep):
-        def watched(io, signal, seconds):
+        def watched(driver, signal, seconds):
             self.sleeps += 1
             self.longest_sleep = max(self.longest_sleep, seconds)
             if arrived := _has_arrived.get():
                 arrived.set()
-            return sleep(io, signal, seconds)
+            return sleep(driver, signal, seconds)
 
         return watched
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from tidegate import SharedStore
-from tidegate._segment_file import directories, file_name
+from tidegate._stores.host.segment_file import directories, file_name
 
 
 @contextmanager

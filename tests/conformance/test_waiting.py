@@ -142,7 +142,7 @@ def test_a_timeout_also_ends_in_real_time(make):
 
 @pytest.mark.parametrize("call", ["refund", "reset", "settle"])
 def test_units_given_back_go_to_the_head(build, crowd, monkeypatch, call):
-    monkeypatch.setattr("tidegate._waiting._REFUND_POLL_SECONDS", 3600)
+    monkeypatch.setattr("tidegate._limiters.waiting._REFUND_POLL_SECONDS", 3600)
     limiter = build(SlidingLog, 1, 60)
     with limiter as grant:
         waiter = crowd.acquire(limiter)

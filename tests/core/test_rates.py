@@ -4,15 +4,15 @@ from random import Random
 
 import pytest
 
-from tidegate import AllOf, Limiter, SlidingLog
+from tidegate import AllOf, Limiter
 
 DAY = 86_400
 
 
 def rates(text):
     members = [member for _, member in Limiter.parse(text)._members]
-    assert all(type(member) is SlidingLog for member in members)
-    return [(member._policy.limit, member._policy.period_nanos / 1e9) for member in members]
+    assert all(repr(member.policy).startswith("SlidingLog(") for member in members)
+    return [(member.policy.limit, member.policy.period_nanos / 1e9) for member in members]
 
 
 @pytest.mark.parametrize(

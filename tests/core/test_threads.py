@@ -10,7 +10,7 @@ import pytest
 
 from tests.conformance.kinds import ALL, REFUNDABLE, each
 from tidegate import AllOf, Concurrency, FixedWindow, MemoryStore, SlidingLog
-from tidegate._stores import SERVER_STORE
+from tidegate._stores.host.store import SERVER_STORE
 
 THREADS = 8
 

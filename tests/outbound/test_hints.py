@@ -3,7 +3,8 @@ from time import process_time
 
 import pytest
 
-from tidegate._outbound.hints import BUSY_STATUSES, may_be_spent, requested_pause
+from tidegate._native import may_be_spent
+from tidegate._outbound.hints import BUSY_STATUSES, requested_pause
 
 NOW = 1_798_891_200.0  # Saturday 2 January 2027, at noon UTC.
 SPENT = "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: "
@@ -69,13 +70,13 @@ def pairs(text):
 @pytest.mark.parametrize(("status", "text", "seconds"), CASES)
 def test_known_headers(status, text, seconds):
     as_bytes = [(name.encode(), value.encode()) for name, value in pairs(text)]
-    for headers, zero in ((pairs(text), "0"), (as_bytes, b"0")):
+    for headers in (pairs(text), as_bytes):
         assert requested_pause(status, headers, NOW) == seconds
-        assert seconds is None or status in BUSY_STATUSES or may_be_spent(headers, zero)
+        assert seconds is None or status in BUSY_STATUSES or may_be_spent(headers)
 
 
 def test_an_ordinary_answer_is_not_parsed():
-    assert not may_be_spent(pairs("Content-Length: 0\nX-RateLimit-Remaining: 10"), "0")
+    assert not may_be_spent(pairs("Content-Length: 0\nX-RateLimit-Remaining: 10"))
 
 
 def test_mangled_headers_never_raise_and_are_never_overlooked():
@@ -98,7 +99,7 @@ def test_mangled_headers_never_raise_and_are_never_overlooked():
         if pause is not None:
             paused += 1
             assert pause >= 0, headers
-            assert status in BUSY_STATUSES or may_be_spent(headers, "0"), headers
+            assert status in BUSY_STATUSES or may_be_spent(headers), headers
     assert 2000 < paused < 18_000
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from examples import llm_batch
 from tests.support.servers import ROOT, wait_until
+from tidegate import AllOf
 
 from .upstream import Handler, serving
 
@@ -49,7 +50,8 @@ def batch(api, clock):
 
 
 def remaining():
-    return {name: member.peek(cost=0).remaining for name, member in llm_batch.budget._members}
+    members = llm_batch.budget._members
+    return {name: AllOf._of([(None, it)]).peek(cost=0).remaining for name, it in members}
 
 
 def test_twenty_fly_at_once_and_true_use_is_settled(api, batch):

@@ -59,9 +59,9 @@ def start(directories=None, launcher=()):
 
 
 def confine(directories):
-    from tidegate import _segment_file
+    from tidegate._stores.host import segment_file
 
-    _segment_file.directories = lambda: directories
+    segment_file.directories = lambda: directories
 
 
 def _evaluate(source, namespace):

@@ -87,7 +87,7 @@ def test_forks_that_drop_privileges_find_their_root(script):
     source = """
         for _ in range(2):
             if os.fork() == 0:
-                import fcntl, subprocess, tidegate._segments
+                import fcntl, subprocess, tidegate._stores.host.segments
                 os.setuid(65534)
                 limiter = tidegate.SlidingLog(100, 3600)
                 print(sum(limiter.try_acquire() for _ in range(60)))

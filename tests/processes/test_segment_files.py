@@ -185,7 +185,7 @@ def test_threads_sweeps_and_aliases_do_not_make_a_process_look_dead(start, place
         """
     )
     (path,) = places[0].iterdir()
-    alias = holder("sys.modules['tidegate._segment_file'].file_name('store', 'alias')")
+    alias = holder("sys.modules['tidegate._stores.host.segment_file'].file_name('store', 'alias')")
     for name in (alias, path.name.replace("store", "server")):
         os.link(path, places[0] / name)
     holder("SlidingLog(1, 1, store=SharedStore('alias')).hit()")

@@ -37,7 +37,7 @@ def open_store():
     yield open_store
     for store in stores:
         # Otherwise permits that a test leaves are renewed at a port that is no longer its own.
-        store._session().ledger._holdings.clear()
+        store._backend().book._holdings.clear()
         store.close()
 
 

@@ -12,6 +12,7 @@ from tests.support.redis import redis_server, wait_until
 from tests.support.servers import free_port
 from tidegate import AllOf, Concurrency, FixedWindow, Limiter, SlidingLog, StoreUnavailable
 
+from .test_settings import LEAST_ACL
 from .tools import scripts_run, under_load, wait_for_recovery
 
 SLOTS_A_NODE = 5462
@@ -99,7 +100,7 @@ def test_keys_spread_whatever_they_start_with(cluster, store, call, stem):
     keys = [stem, *(f"{stem}{number}" for number in range(149))]
     assert call(limiter.try_acquire_many, keys * 2) == [True] * 150 + [False] * 150
     for client in cluster.clients:
-        assert len(client.keys(f"{store._options.prefix}:*")) > 50
+        assert len(client.keys(f"{store._settings.prefix}:*")) > 50
 
 
 def test_a_long_batch_keeps_its_order_through_redirections(store, call):
@@ -189,3 +190,15 @@ def test_a_cluster_that_is_down_at_first(open_store, call):
             client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
         wait_for_recovery(limiter)
         assert call(limiter.hit).remaining == 4
+
+
+def test_the_least_permissions(open_store, cluster, call):
+    rule = f"on >hunter2 {LEAST_ACL} +cluster|slots +asking".split()
+    for client in cluster.clients:
+        client.execute_command("ACL SETUSER", "app", *rule)
+    url = cluster.url.replace("//", "//app:hunter2@")
+    limiter = FixedWindow(1, 60, name=repr(call), store=open_store(url, prefix="shop"))
+    keys = [cluster.key_on(node) for node in range(3)]
+    assert call(limiter.try_acquire_many, keys * 2) == [True] * 3 + [False] * 3
+    assert limiter.stats().degraded == 0
+    assert [client.acl_log() for client in cluster.clients] == [[]] * 3

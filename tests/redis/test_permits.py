@@ -41,7 +41,7 @@ def client(server):
 @contextmanager
 def holder(server, store, lease):
     code = f"{OTHER_PROCESS}\n    limiter.acquire(cost=2); print(flush=True); sys.stdin.read()"
-    command = python(code, server.url, store._options.prefix, lease)
+    command = python(code, server.url, store._settings.prefix, lease)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout.readline()
@@ -82,8 +82,8 @@ def test_a_reset_elsewhere_is_not_undone_by_renewal(open_store, server, client):
     store = open_store(server.url, lease=3)
     limiter = pool(store)
     limiter.acquire(cost=3)
-    output_of(f"{OTHER_PROCESS}\n    limiter.reset()", server.url, store._options.prefix, 3)
-    wait_until(lambda: not store._session().ledger._holdings)
+    output_of(f"{OTHER_PROCESS}\n    limiter.reset()", server.url, store._settings.prefix, 3)
+    wait_until(lambda: not store._backend().book._holdings)
     assert in_redis(client) == 0
     with pytest.raises(RuntimeError, match="does not hold"):
         limiter.release()
@@ -145,7 +145,7 @@ def test_leaving_a_block_never_raises_for_an_outage(open_store, server):
     with pytest.raises(StoreUnavailable):
         limiter.hit()
     # Once the lease has lapsed there is nothing left to tell Redis.
-    wait_until(lambda: not store._session().ledger._holdings)
+    wait_until(lambda: not store._backend().book._holdings)
 
 
 def test_a_lost_reply_leaks_no_permit(open_store, proxy, client, call):

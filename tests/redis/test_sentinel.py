@@ -86,3 +86,13 @@ def test_a_failover_under_load(open_store, caplog):
         refusal = spent.hit()
         assert (refusal.allowed, refusal.degraded) == (False, False)
         assert len([line for line in caplog.messages if "+sentinel" in line]) == 2
+
+
+@pytest.mark.parametrize("package", [redis, redis.asyncio])
+def test_a_sentinel_clients_own_settings_hold(open_store, pair, package):
+    """Nothing listens on the other loopback address."""
+    options = {"sentinel_kwargs": {"password": "watch"}, "password": "data"}
+    manager = package.Sentinel(pair.hosts, force_master_ip="127.0.0.2", **options)
+    store = open_store(manager.master_for("main"), on_error="raise")
+    with pytest.raises(StoreUnavailable, match="refused"):
+        FixedWindow(5, 3600, store=store).hit()

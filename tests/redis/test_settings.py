@@ -14,6 +14,8 @@ import redis.asyncio
 from tests.support.redis import redis_server, wait_until
 from tests.support.servers import free_port
 from tidegate import AllOf, Concurrency, FixedWindow, SlidingLog, StoreUnavailable, TokenBucket
+from tidegate._native import Policy
+from tidegate._stores.redis import backend, scripts
 from tidegate.redis import RedisStore
 
 from .tools import output_of
@@ -121,9 +123,9 @@ def test_what_is_not_a_primarys_client():
 
 def test_an_argument_overrides_the_url():
     url = "redis://localhost?prefix=shop&timeout=2&ON_ERROR=Deny&lease=5"
-    assert RedisStore(url)._options == ("shop", 2, "deny", 5)
-    assert RedisStore(url, prefix="a", lease=timedelta(minutes=1))._options == ("a", 2, "deny", 60)
-    assert RedisStore("redis://localhost")._options == ("tidegate", 0.25, "local", 30)
+    assert RedisStore(url)._settings == ("shop", 2, "deny", 5)
+    assert RedisStore(url, prefix="a", lease=timedelta(minutes=1))._settings == ("a", 2, "deny", 60)
+    assert RedisStore("redis://localhost")._settings == ("tidegate", 0.25, "local", 30)
 
 
 def test_an_automatic_name_needs_a_given_prefix():
@@ -165,7 +167,7 @@ def test_a_limiter_pickles_to_the_same_budget(open_store, server):
         limiter.acquire(cost=2)
         copy, again = (pickle.loads(pickle.dumps(limiter)) for _ in range(2))
         assert copy.peek().remaining == 3
-        assert copy._route().runner is again._route().runner
+        assert copy._binding().budgets[0].store is again._binding().budgets[0].store
         copy.release(cost=2)
 
 
@@ -321,3 +323,25 @@ class TestTls:
         assert_mistake(open_store(self.url(port, untrusted)), call, "CERTIFICATE_VERIFY_FAILED")
         missing = options | {"ssl_ca_certs": options["ssl_ca_certs"] + ".gone"}
         assert_mistake(open_store(self.url(port, missing)), call, "No such file")
+
+
+def test_a_connection_class_of_the_users_own_is_used(open_store, server, call):
+    opened = []
+
+    class Noted(redis.Connection):
+        def connect(self):
+            opened.append(self.port)
+            super().connect()
+
+    pool = redis.ConnectionPool(Noted, host="127.0.0.1", port=server.port)
+    assert_works(open_store(redis.Redis(connection_pool=pool)), call)
+    assert opened == [server.port]
+
+
+def test_an_algorithm_that_a_script_does_not_have_is_an_error(store, monkeypatch):
+    limiter = FixedWindow(5, 60, store=store)
+    monkeypatch.setattr(backend, "script_for", lambda _: scripts.script_for(b"\3"))
+    with pytest.raises(StoreUnavailable, match="no algorithm has the number"):
+        limiter.hit()
+    with pytest.raises(ValueError, match="no algorithm"):
+        Policy("sliding", (5, 60))

@@ -15,7 +15,9 @@ from tidegate import (
     SlidingWindow,
     TokenBucket,
 )
-from tidegate._native import FOREVER, Op, run_local
+from tidegate._base.driver import BLOCKING, finish
+from tidegate._native import FOREVER, Op
+from tidegate._stores.dispatch import run
 from tidegate.testing import ManualClock
 
 SECOND = 10**9
@@ -54,27 +56,27 @@ class Twins:
         self.clock, self.stores = ManualClock(), (MemoryStore(), store)
 
     def define(self, members):
-        self.routes = [
+        self.calls = [
             AllOf(
                 *(
                     kind(*arguments, **options, name=f"m{index}", store=store, clock=self.clock)
                     for index, (kind, arguments, options) in enumerate(members)
                 )
-            )._route()
+            )._call(Op.TAKE, "key", 1)
             for store in self.stores
         ]
-        self.policies = [place.policy for place in self.routes[0].places]
+        self.policies = [part.budget.policy for part in self.calls[0].parts]
 
     def run(self, op, costs, nanos=FOREVER, receipts=None):
         """`costs` maps a member's index to its cost. Returns Rust's decisions, and the receipts."""
         answers = []
-        for side, route in enumerate(self.routes):
+        for side, call in enumerate(self.calls):
             parts = [
-                (route.places[index], b"skey", cost, receipts[side][index] if receipts else 0)
+                call.parts[index].costing(cost, receipts[side][index] if receipts else 0)
                 for index, cost in costs.items()
             ]
             try:
-                answers.append((route.runner._run if side else run_local)(op, parts, nanos))
+                answers.append(finish(run(BLOCKING, call.replace(op, parts, nanos))))
             except RuntimeError as error:
                 answers.append(str(error))
         rust, lua = answers
@@ -176,7 +178,7 @@ def test_a_log_extends_its_newest_entry_after_1024(store, client):
     for _ in range(1100):
         twins.clock.advance(1)
         twins.run(Op.CHARGE, {0: 1})
-    [name] = client.keys(f"{store._options.prefix}:*")
+    [name] = client.keys(f"{store._settings.prefix}:*")
     assert client.strlen(name) == 6 + 1024 * 16
     for _ in range(80):
         twins.clock.advance(47)

@@ -21,7 +21,9 @@ from tidegate import (
     SlidingWindow,
     TokenBucket,
 )
-from tidegate.redis import _node, _refusals
+from tidegate._native import Refusals
+from tidegate._stores import remote
+from tidegate._stores.redis import node
 from tidegate.testing import ManualClock
 
 from .tools import output_of, scripts_run
@@ -43,7 +45,7 @@ def counted(server):
 @pytest.fixture
 def long_memory(monkeypatch):
     """So that a slow machine cannot outlast a remembered refusal."""
-    monkeypatch.setattr(_refusals, "_LONGEST_SECONDS", 600)
+    monkeypatch.setattr(remote, "RECENT_REFUSALS", Refusals(600))
 
 
 def test_nothing_connects_before_the_first_call(open_store, proxy):
@@ -142,7 +144,7 @@ def test_a_burst_of_threads_is_no_outage(open_store, server):
 
 
 def test_a_queue_for_connections_is_no_outage(open_store, proxy, monkeypatch):
-    monkeypatch.setattr(_node, "_MOST_LINKS", 1)
+    monkeypatch.setattr(node, "_MOST_CONNECTIONS", 1)
     proxy.reply_delay = 0.05
     limiter = FixedWindow(25, 3600, store=open_store(proxy.url, timeout=0.75, on_error="raise"))
     with ThreadPoolExecutor(30) as threads:
@@ -269,7 +271,8 @@ class TestRememberedRefusals:
     def test_memory_is_bounded(self, store):
         limiter = SlidingLog(0, 3600, store=store)
         limiter.try_acquire_many([f"{number}".ljust(10_000) for number in range(1000)])
-        assert 0 < sum(len(key) for _, key in store._session().refusals.recent) <= 4 << 20
+        limiter.try_acquire_many(range(20_000))
+        assert 0 < len(remote.RECENT_REFUSALS) <= 8192  # Of a fixed size, whatever the key.
 
 
 def test_a_reset_on_another_host_is_seen_within_250_ms(open_store, server):
@@ -284,7 +287,7 @@ def test_a_reset_on_another_host_is_seen_within_250_ms(open_store, server):
 class TestKeys:
     @staticmethod
     def names(client, store):
-        return client.keys(f"{store._options.prefix}:*")
+        return client.keys(f"{store._settings.prefix}:*")
 
     def test_the_documented_layout(self, open_store, server):
         limiter = SlidingLog(100, 60, name="api", store=open_store(server.url, prefix="shop"))

@@ -6,7 +6,6 @@ from django.conf import settings
 from django.test import override_settings
 
 import tidegate
-from tidegate._web import address
 from tidegate.testing import isolated
 
 from . import sites
@@ -30,7 +29,7 @@ def django_settings():
 
 @pytest.fixture(autouse=True)
 def forget_proxies_and_hints():
-    address._hints_given.clear()
+    tidegate.configure(trusted_proxies=None)
     yield
     tidegate.configure(trusted_proxies=None)
 

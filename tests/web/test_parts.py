@@ -3,9 +3,9 @@
 import pytest
 
 from tidegate import configure
-from tidegate._scope import Scope
-from tidegate._web import identity
-from tidegate._web.paths import Paths
+from tidegate._native import Paths
+from tidegate._placement.members import Placement
+from tidegate._web.choices import _MOST_CHOICES, Choices
 from tidegate.asgi import client_ip
 
 from .clients import asgi_scope
@@ -83,8 +83,8 @@ def test_a_pattern_that_cannot_be_read_is_an_error(pattern):
 
 
 def test_the_cache_of_chosen_limiters_is_bounded_and_forgets_no_usage(clock):
-    choices = identity.Choices(Scope(), identity.namer_here(), None)
-    count = 2 * identity._MOST_CHOICES + 1
+    choices = Choices(Placement("plans"))
+    count = 2 * _MOST_CHOICES + 1
     for amount in range(1, count + 1):
         assert choices.limiter_for(f"{amount}/minute").hit().remaining == 0
-    assert len(choices._known) <= identity._MOST_CHOICES
+    assert len(choices._known) <= _MOST_CHOICES

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, AnyStr
 
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
-
-    Headers = Iterable[tuple[str | bytes, str | bytes]]
+Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 BUSY_STATUSES = (429, 503)
 
@@ -25,18 +22,6 @@ _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
 # `Date` is rounded down to a second, and takes a moment to arrive.
 _DATE_LAG_SECONDS = 2
-
-
-def may_be_spent(headers: Iterable[tuple[AnyStr, AnyStr]], zero: AnyStr) -> bool:
-    """A quick look at every response. False means that no header reports a spent quota."""
-    for name, value in headers:
-        if (value[:1] == zero or len(name) == 9) and _names_a_quota(name):  # len("ratelimit")
-            return True
-    return False
-
-
-def _names_a_quota(name: str | bytes) -> bool:
-    return "limit" in _text(name).lower()
 
 
 def requested_pause(status: int, headers: Headers, now: float) -> float | None:

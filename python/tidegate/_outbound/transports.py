@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Iterator
+from types import ModuleType
+from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack
 
-from .._grants import leave_async
-from .._io import AWAITING, BLOCKING, finish
-from .pacer import Options, Pacer, Request, Response, host_key, leave_without_blocking
-
-if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Iterator
-    from types import ModuleType
-
-    from .._io import Io
-    from .._limiter import Limiter
-    from .._native import Grant
+from .._base.driver import AWAITING, BLOCKING, Driver, finish
+from .._limiters.classes import Limiter
+from .._native import Grant
+from .pacer import ClientOptions, Pacer, Request, Response, host_key, leave_without_blocking
 
 Inner = TypeVar("Inner")
 
@@ -44,14 +39,14 @@ class HeldStream:
         try:
             await self._stream.aclose()
         finally:
-            await leave_async(self._grant)
+            await self._grant.__aexit__(None, None, None)
 
     def __del__(self) -> None:
         leave_without_blocking(self._grant)
 
 
 class _SyncPacer(Pacer[Any, Any]):
-    io: ClassVar[Io] = BLOCKING
+    driver: ClassVar[Driver] = BLOCKING
     held_stream: type[HeldStream]
     bytes_in_memory: type
 
@@ -77,7 +72,7 @@ class _SyncPacer(Pacer[Any, Any]):
 
 
 class _AsyncPacer(_SyncPacer):
-    io = AWAITING
+    driver = AWAITING
 
     async def discard(self, response: Any) -> None:
         await response.aclose()
@@ -95,7 +90,7 @@ class _Transport(Generic[Request, Response, Inner]):
         limit: Limiter | str | None = None,
         *,
         transport: Inner | None = None,
-        **options: Unpack[Options[Request]],
+        **options: Unpack[ClientOptions[Request]],
     ) -> None:
         library = self._library
         if transport is not None and not isinstance(transport, getattr(library, self._base_name)):

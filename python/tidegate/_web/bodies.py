@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Self
 
-from .._io import AWAITING, BLOCKING, finish
-
-if TYPE_CHECKING:
-    from collections.abc import AsyncIterable, AsyncIterator, Iterable
-
-    from .ledger import Ledger
+from .._base.driver import AWAITING, BLOCKING, finish
+from .transaction import Transaction
 
 
 class HeldBody:
     """Releases at the last byte, an error or `close`, whichever is first."""
 
-    def __init__(self, chunks: Iterable[bytes], ledger: Ledger, source: object = None) -> None:
+    def __init__(
+        self, chunks: Iterable[bytes], transaction: Transaction, source: object = None
+    ) -> None:
         self._chunks = iter(chunks)
-        self._ledger = ledger
+        self._transaction = transaction
         self._source = chunks if source is None else source
         self._sent = 0
 
@@ -32,7 +31,7 @@ class HeldBody:
             raise
         self._sent += len(chunk)
         # Before the last bytes go, so that the client's next request finds the permit.
-        if self._sent == self._ledger.body_length:
+        if self._sent == self._transaction.body_length:
             self._release()
         return chunk
 
@@ -44,12 +43,14 @@ class HeldBody:
             self._release()
 
     def _release(self) -> None:
-        finish(self._ledger.release(BLOCKING))
+        finish(self._transaction.release(BLOCKING))
 
 
-async def held_stream(chunks: AsyncIterable[bytes], ledger: Ledger) -> AsyncIterator[bytes]:
+async def held_stream(
+    chunks: AsyncIterable[bytes], transaction: Transaction
+) -> AsyncIterator[bytes]:
     try:
         async for chunk in chunks:
             yield chunk
     finally:
-        await ledger.release(AWAITING)
+        await transaction.release(AWAITING)

@@ -6,15 +6,13 @@ which is what users' callbacks are given.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, ClassVar
 
-from .._io import AWAITING
-
-if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Mapping
-
-    from .._io import Io
-    from .._types import Key
+from .._base.driver import AWAITING, Driver
+from .._base.lazy import load
+from .._base.types import Key
+from .._native import header_lines
 
 
 class Framework:
@@ -39,8 +37,8 @@ class Framework:
         """The value that the app would read. `name` is in lower case."""
         raise NotImplementedError
 
-    def origin(self, data: Any) -> tuple[str, str | None]:
-        """The peer's address or "", and all of X-Forwarded-For."""
+    def origin(self, data: Any) -> tuple[str, str]:
+        """The peer's address and all of X-Forwarded-For, each "" if there is none."""
         raise NotImplementedError
 
     def route(self, request: Any) -> str:
@@ -72,15 +70,15 @@ class Framework:
             and not self.header(data, "transfer-encoding")
         )
 
-    async def call(self, io: Io, callback: Callable[..., Any], request: Any, *more: object) -> Any:
+    async def call(
+        self, driver: Driver, callback: Callable[..., Any], request: Any, *more: object
+    ) -> Any:
         result = callback(self.public(request), *more)
         if not hasattr(result, "__await__"):
             return result
-        if io is AWAITING:
+        if driver is AWAITING:
             return await result
-        import asyncio
-
-        return asyncio.run(awaited(result))
+        return load("asyncio").run(awaited(result))
 
 
 async def awaited(result: Awaitable[Any]) -> Any:
@@ -103,18 +101,10 @@ class Asgi(Framework):
         return str(data.get("query_string", b""), "latin-1")
 
     def header(self, data: Any, name: str) -> str | None:
-        wanted = name.encode()
-        for found, value in data["headers"]:
-            if found == wanted:
-                return str(value, "latin-1")
-        return None
+        return next(iter(header_lines(data["headers"], name)), None)
 
-    def origin(self, data: Any) -> tuple[str, str | None]:
-        forwarded = None
-        for name, value in data["headers"]:
-            if name == b"x-forwarded-for":
-                line = str(value, "latin-1")
-                forwarded = line if forwarded is None else f"{forwarded},{line}"
+    def origin(self, data: Any) -> tuple[str, str]:
+        forwarded = ",".join(header_lines(data["headers"], "x-forwarded-for"))
         client = data.get("client")
         return (client[0] if client else ""), forwarded
 
@@ -138,8 +128,8 @@ class Wsgi(Framework):
         value: str | None = data.get(prefix + variable)
         return value
 
-    def origin(self, data: Any) -> tuple[str, str | None]:
-        return data.get("REMOTE_ADDR") or "", data.get("HTTP_X_FORWARDED_FOR")
+    def origin(self, data: Any) -> tuple[str, str]:
+        return data.get("REMOTE_ADDR") or "", data.get("HTTP_X_FORWARDED_FOR") or ""
 
 
 ASGI = Asgi()

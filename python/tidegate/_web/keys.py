@@ -5,18 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qs
 
-from .address import client_host, key_of_host
-from .frameworks import ASGI, WSGI
-from .ledger import LEDGER
+from .._base.types import Key
+from .._limiters.classes import Limiter
+from .._placement.settings import PROCESS
+from .frameworks import ASGI, WSGI, Framework
 from .options import DEFAULT_SETTINGS, KNOWN_METHODS, Settings, settings_in
-
-if TYPE_CHECKING:
-    from .._limiter import Limiter
-    from .._types import Key
-    from .frameworks import Framework
+from .transaction import TRANSACTION
 
 #: Called with the framework, the scope or environ, the request and the settings.
 KeyReader = Callable[["Framework", Any, Any, Settings], "Key"]
@@ -30,13 +27,13 @@ def client_ip(
 ) -> str:
     """The client's address as limits count it: an IPv4 address, an IPv6 network or "unknown".
 
-    Takes any framework's request, an ASGI scope or a WSGI environ. Options left out are those of
+    Takes any framework's request, an ASGI scope or a WSGI environ. WebOptions left out are those of
     the request's latest limit or middleware, then those of `configure()`.
     """
     data = request
     if not isinstance(request, dict):
         data = getattr(request, "META", None) or getattr(request, "scope", None) or request.environ
-    settings = data[LEDGER].settings if LEDGER in data else DEFAULT_SETTINGS
+    settings = data[TRANSACTION].settings if TRANSACTION in data else DEFAULT_SETTINGS
     if trusted_proxies is not None or ipv6_prefix is not None:
         given = {"trusted_proxies": trusted_proxies, "ipv6_prefix": ipv6_prefix}
         settings = replace(settings, **settings_in(given))
@@ -44,10 +41,9 @@ def client_ip(
 
 
 def read_address(framework: Framework, data: Any, request: Any, settings: Settings) -> str:
-    host, forwarded = framework.origin(data)
-    if forwarded:
-        host = client_host(host, forwarded, settings.trusted_proxies)
-    return host if host and ":" not in host else key_of_host(host, settings.ipv6_prefix)
+    peer, forwarded = framework.origin(data)
+    proxies = settings.trusted_proxies or PROCESS.proxies
+    return proxies.client_key(settings.ipv6_prefix, peer, forwarded)
 
 
 def key_reader(key: object, framework: Framework) -> KeyReader:

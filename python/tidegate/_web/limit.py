@@ -5,48 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._all_of import as_limiter
-from .._arguments import check_plain_function, checked_wait, declared_limiter
-from .._io import AWAITING
-from .._native import direct_client
-from .._observe import Observer
-from .._scope import Scope
-from .address import client_host, is_within, parse_network
-from .frameworks import ASGI
-from .identity import Choices
-from .keys import (
-    client_ip,
-    key_reader,
-    parameter_named,
-    read_address,
-    unknown_parameter,
-    within_route,
-)
-from .ledger import Spend, can_give_back
+from .._base.driver import Driver
+from .._base.types import Cost
+from .._guarding.arguments import declared_limiter
+from .._guarding.callables import check_plain_function
+from .._guarding.observer import Observer
+from .._limiters.classes import Limiter, as_limiter
+from .._native import Grant, Patience
+from .._placement.members import Placement
+from .._placement.names import Namer
+from .._placement.rules import hand_to_web, place_of_choices
+from .choices import Choices
+from .frameworks import Framework
+from .keys import client_ip, key_reader, parameter_named, unknown_parameter, within_route
 from .options import (
     DEFAULT_SETTINGS,
+    Settings,
     as_list,
     checked_callback,
     checked_flag,
     checked_names,
-    method_names,
     settings_in,
     status_test,
 )
-from .paths import Paths
-
-if TYPE_CHECKING:
-    from .._io import Io
-    from .._limiter import Limiter
-    from .._native import Decision
-    from .._types import Cost, Key
-    from .address import Network
-    from .frameworks import Framework
-    from .identity import Namer
-    from .ledger import Ledger
-    from .options import Settings
+from .selection import Selection
+from .transaction import Tentative, Transaction
 
 
 class Limit:
@@ -63,31 +48,22 @@ class Limit:
         self.provided: dict[str, Any] = {}
         self._overrides = settings_in(options)
         self._last_settings = (DEFAULT_SETTINGS, replace(DEFAULT_SETTINGS, **self._overrides))
-        self._wait = checked_wait(option("wait", False))
-        self._count_if = status_test(option("count_if"))
-        self._observer = Observer(option("on_refusal"), option("dry_run", False))
+        self.count_if = status_test(option("count_if"))
+        self.observer = Observer(option("on_refusal"), option("dry_run", False))
+        self._patience = Patience(option("wait", False), self.observer.dry_run)
         if not framework.always_async:
             check_plain_function("on_refusal", option("on_refusal"))
         self.per_message = checked_flag("per_message", option("per_message", False))
         if self.per_message and not framework.always_async:
             raise TypeError("per_message is for WebSockets: use tidegate.fastapi or tidegate.asgi")
-        self._only_hits = self._wait is False and not (self._count_if or self._observer.dry_run)
-        self._set_selection(option("paths"), option("methods"), option("exempt"))
+        self._exemptions: list[str] = []
+        fixed = [item for item in as_list(option("exempt")) if not self._exempts_by_request(item)]
+        self.selection = Selection(option("paths"), option("methods"), fixed)
+        self._selects = bool(self.selection.paths or self.selection.methods or fixed)
         self._set_key(option("key", "ip"), option("per_route", False))
-        self._cost: Cost = 1 if self._varies("cost", option("cost")) else option("cost", 1)
+        self._cost_varies = self._varies("cost", option("cost"))
+        self._cost: Cost = 1 if self._cost_varies else option("cost", 1)
         self._set_limiter(option, name_for)
-        self._asks_request = bool(self._callbacks or self.provided or self._per_route)
-        is_plain = self._only_hits and self._read_key is read_address and not self._asks_request
-        is_plain &= not (self._exempt_networks or self.per_message or self._observer.on_refusal)
-        self._hit_here = self.limiter._hit_here if self.limiter and is_plain else None
-
-    @property
-    def dry_run(self) -> bool:
-        return self._observer.dry_run
-
-    @property
-    def counts_outcomes(self) -> bool:
-        return self._count_if is not None
 
     def _varies(self, name: str, value: object) -> bool:
         """Whether `value` is worked out for each request. If so, it is kept under `name`."""
@@ -104,25 +80,10 @@ class Limit:
             return False
         return True
 
-    def _set_selection(self, paths: object, methods: object, exempt: object) -> None:
-        if paths is not None and not (as_list(paths) and all(map(_is_text, as_list(paths)))):
-            raise TypeError(f'paths must be one or more paths such as "/login", not {paths!r}')
-        self._paths = None if paths is None else Paths("paths", as_list(paths))
-        self._methods = method_names(methods)
-        self._exempt_networks: list[Network] = []
-        self._exemptions: list[str] = []
-        exempt_paths = []
-        expected = 'exempt takes paths such as "/health", networks and callables of the request'
-        for item in as_list(exempt):
-            name = "exempt" + "_" * len(self._exemptions)
-            if self._varies(name, item):
-                self._exemptions.append(name)
-            elif str(item).strip().startswith("/"):
-                exempt_paths.append(str(item))
-            else:
-                self._exempt_networks.append(parse_network(str(item).strip(), expected))
-        self._exempt_paths = Paths("exempt", exempt_paths) if exempt_paths else None
-        self._selects = bool(self._paths or self._methods or self._exempt_paths)
+    def _exempts_by_request(self, item: object) -> bool:
+        if varies := self._varies(name := "exempt" + "_" * len(self._exemptions), item):
+            self._exemptions.append(name)
+        return varies
 
     def _set_key(self, key: object, per_route: object) -> None:
         if isinstance(key, str):
@@ -134,7 +95,7 @@ class Limit:
         #: The route parameter that is the key, if one is.
         self.parameter = parameter_named(key)
         self._per_route = checked_flag("per_route", per_route)
-        if per_route and not (self._framework.knows_route or self._paths):
+        if per_route and not (self._framework.knows_route or self.selection.paths):
             raise TypeError(
                 "a middleware runs before routing, so per_route needs paths=[...] to split by. "
                 "In FastAPI, use FastAPI(dependencies=[Depends(RateLimit(..., per_route=True))])"
@@ -142,7 +103,7 @@ class Limit:
 
     def _set_limiter(self, option: Callable[..., Any], name_for: Namer | None) -> None:
         limit, bucket = option("limit"), (option("rate"), option("capacity"), option("per"))
-        scope = Scope.given(option("name"), option("store"), option("clock"))
+        given = Placement.given(option("name"), option("store"), option("clock"))
         #: None if the limit is chosen for each request.
         self.limiter: Limiter | None = None
         self._choices = None
@@ -150,20 +111,22 @@ class Limit:
             if bucket != (None, None, None):
                 raise TypeError("give either a limit or rate= and capacity=, not both")
             if name_for:
-                self._choices = Choices(scope, name_for, getattr(limit, "dependency", limit))
+                source = getattr(limit, "dependency", limit)
+                self._choices = Choices(place_of_choices(given, name_for, source))
             if not isinstance(self._cost, Mapping):
-                as_limiter("1/s", Scope())._hold(None, self._cost, False)  # Checks the cost.
+                as_limiter("1/s", Placement()).hold(None, self._cost)  # Checks the cost.
             return
-        limiter = declared_limiter(limit, *bucket, scope)
-        limiter._hold(None, self._cost, self._wait)  # Checks the cost, and spends nothing.
+        limiter = declared_limiter(limit, *bucket, given)
+        limiter.hold(None, self._cost)  # Checks the cost, and spends nothing.
         self._check_fit(limiter)
-        self.limiter = limiter._share(name_for) if name_for else limiter
-        self._only_hits &= not (limiter._holds_permits or limiter._paces)
+        if name_for:
+            hand_to_web(limiter._members, name_for)
+        self.limiter = limiter
 
     def _check_fit(self, limiter: Limiter) -> None:
-        if self._count_if and not can_give_back(limiter):
+        if self.count_if and not any(it.can_refund for it in limiter._policies):
             raise TypeError(f"count_if gives back what does not count, which {limiter!r} cannot")
-        if self.per_message and (self._count_if or limiter._holds_permits):
+        if self.per_message and (self.count_if or limiter._holds_permits):
             raise TypeError(
                 "a message has no response, so per_message takes no count_if or permits"
             )
@@ -186,131 +149,88 @@ class Limit:
             self._last_settings = (defaults, settings)
         return settings
 
-    def covers(self, method: str, path: str) -> bool:
-        """Whether `paths`, `methods` and the exempt paths leave such a request to this limit."""
-        return (
-            (self._methods is None or method in self._methods)
-            and (self._paths is None or self._paths.find(path) is not None)
-            and (self._exempt_paths is None or self._exempt_paths.find(path) is None)
-        )
-
-    def decide_at_once(self, scope: Any, defaults: Settings) -> Decision | None:
-        """The short way for the usual ASGI limit: fixed, by address, with its state on this host.
-
-        None, with nothing spent, if the request needs `admit`. Records nothing in a ledger.
-        """
-        hit_here = self._hit_here
-        if hit_here is None:
-            return None
-        if self._selects and not self.covers(ASGI.method(scope), ASGI.path(scope)):
-            return None
-        address = direct_client(scope)
-        if address is None:
-            if ASGI.method(scope) == "OPTIONS":
-                return None
-            address = read_address(ASGI, scope, scope, self.settings_under(defaults))
-        decision = hit_here(address, self._cost)
-        if not decision and decision is not None and self.limiter:
-            self._observer.report(self.limiter, address, decision)
-        return decision
-
     async def admit(
         self,
-        io: Io,
+        driver: Driver,
         data: Any,
         request: Any,
-        ledger: Ledger,
+        transaction: Transaction,
         provided: Any = None,
-        undoable: bool = False,
         preflights_free: bool = True,
     ) -> bool:
-        """Charge a request, record that in its ledger, and say whether it may go on.
+        """Charge a request, record that in its transaction, and say whether it may go on.
 
         With its state on this host and no waiting or async callback, this never suspends.
         """
         framework = self._framework
-        settings = ledger.settings = self.settings_under(ledger.defaults)
-        ledger.latest = None
+        settings = transaction.settings = self.settings_under(transaction.defaults)
+        transaction.latest = None
 
         method = framework.method(data)
-        if self._selects and not self.covers(method, framework.path(data)):
+        if self._selects and not self.selection.covers(framework, data, method, settings):
             return True
         is_preflight = method == "OPTIONS" and framework.is_preflight(data)
-        if is_preflight and preflights_free and not self._methods:
+        if is_preflight and preflights_free and not self.selection.methods:
             return True
-        if self._exempt_networks:
-            host = client_host(*framework.origin(data), settings.trusted_proxies)
-            if is_within(host, self._exempt_networks):
+        for name in self._exemptions:
+            if await self._value(name, driver, request, provided):
                 return True
 
-        limiter, cost, only_hits = self.limiter, self._cost, self._only_hits
-        if self._asks_request:
-            for name in self._exemptions:
-                if await self._value(name, io, request, provided):
-                    return True
-            if self._choices:
-                chosen = await self._value("limit", io, request, provided)
-                if chosen is None:
-                    return True
-                limiter = self._choices.limiter_for(chosen)
-                self._check_fit(limiter)
-                only_hits = only_hits and not (limiter._holds_permits or limiter._paces)
-            if "cost" in self._callbacks or "cost" in self.provided:
-                cost = await self._value("cost", io, request, provided)
+        limiter, cost = self.limiter, self._cost
+        if self._choices:
+            if (chosen := await self._value("limit", driver, request, provided)) is None:
+                return True
+            self._check_fit(limiter := self._choices.limiter_for(chosen))
         assert limiter is not None
+        if self._cost_varies:
+            cost = await self._value("cost", driver, request, provided)
         if self._read_key is None:
-            key = await self._value("key", io, request, provided)
+            key = await self._value("key", driver, request, provided)
         else:
             key = self._read_key(framework, data, request, settings)
         if self._per_route:
             key = within_route(limiter, key, method, self._route(data, request))
 
-        if undoable or not only_hits:
-            return await self._hold(io, request, ledger, limiter, key, cost)
-        decision = limiter._hit_here(key, cost)
-        if decision is None:
-            decision = (
-                await limiter.hit_async(key, cost) if io is AWAITING else limiter.hit(key, cost)
-            )
-        ledger.latest = decision
-        ledger.note(decision, settings.headers)
-        if decision:
-            return True
-        if rest := self._observer.report(limiter, key, decision, framework.public(request)):
-            await rest
-        return False
-
-    async def _hold(
-        self, io: Io, request: Any, ledger: Ledger, limiter: Limiter, key: Key, cost: Cost
-    ) -> bool:
-        grant = limiter._hold(key, cost, self._wait)
-        decision: Decision
-        if grant._try():
-            decision = grant.decision
-        else:
-            public = self._framework.public(request)
-            decision = await self._observer.enter(io, grant, limiter, key, public)
-        ledger.latest = decision
+        grant = limiter.hold(key, cost, timeout=self._patience)
+        unmet = grant._try()
+        if isinstance(unmet, Grant):
+            unmet = await self.observer.wait(driver, grant)
+        decision = transaction.latest = grant.decision if unmet is None else unmet
         # Clients cannot tell that a dry run is there.
-        style = "" if self.dry_run else ledger.settings.headers
-        if decision:
-            ledger.spends += (Spend(grant, limiter, key, self._count_if, style),)
-        elif self.dry_run:
+        style = None if self.observer.dry_run else settings.headers
+        if unmet is None:
+            transaction.spends += (grant,)
+            transaction.holds_permits |= limiter._holds_permits
+            if self.count_if:
+                transaction.tentative += (Tentative(grant, limiter, key, self.count_if, style),)
+            else:
+                transaction.note(decision, style)
             return True
-        if not (decision and self._count_if):
-            ledger.note(decision, style)
-        return decision.allowed
+        public = framework.public(request)
+        if not decision and (rest := self.observer.report(limiter, key, decision, public)):
+            await rest
+        if not self.observer.dry_run:
+            transaction.note(decision, style)
+        return self.observer.dry_run
 
-    async def _value(self, name: str, io: Io, request: Any, provided: Any) -> Any:
+    async def _value(self, name: str, driver: Driver, request: Any, provided: Any) -> Any:
         if name in self.provided:
             return provided[name]
-        return await self._framework.call(io, self._callbacks[name], request)
+        return await self._framework.call(driver, self._callbacks[name], request)
 
     def _route(self, data: Any, request: Any) -> str:
-        if self._framework.knows_route or self._paths is None:
+        if self._framework.knows_route or self.selection.paths is None:
             return self._framework.route(request)
-        return self._paths.find(self._framework.path(data)) or ""
+        return self.selection.paths.find(self._framework.path(data)) or ""
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
+class Attachable:
+    """The base of what a user puts on views. One is one budget, wherever it is put."""
+
+    def __init__(self, limit: Limit) -> None:
+        self._limit = limit
+
+    @property
+    def limiter(self) -> Limiter | None:
+        """None if the limit is chosen for each request."""
+        return self._limit.limiter

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .errors import DEFAULT_DETAIL
-
-if TYPE_CHECKING:
-    from .options import Settings
+from .._guarding.http_errors import DEFAULT_DETAIL
+from .options import Settings
 
 
 def describe_refusal(operation: dict[str, Any], settings: Settings) -> None:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
-from .._arguments import check_plain_function
-from .address import Proxies, checked_prefix, parse_proxies
-from .errors import DEFAULT_DETAIL, json_body
+from .._base.lazy import load
+from .._base.types import Duration
+from .._guarding.callables import check_plain_function
+from .._guarding.http_errors import DEFAULT_DETAIL, json_body
+from .._guarding.observer import Refusal
+from .._native import Proxies
+from .._placement.clock import ManualClock
+from .._placement.proxies import parse_proxies
+from .._stores.store import Store
 
-if TYPE_CHECKING:
-    from .._clock import ManualClock
-    from .._observe import Refusal
-    from .._stores import Store
-    from .._types import Duration
 
-
-class Options(TypedDict, total=False):
+class WebOptions(TypedDict, total=False):
     """docs/web.md describes each. Those typed `Any` may also be callables or `Depends(...)`."""
 
     rate: float
@@ -46,21 +46,19 @@ class Options(TypedDict, total=False):
     ipv6_prefix: int
 
 
-OPTION_NAMES = frozenset({"limit", *Options.__annotations__})
+OPTION_NAMES = frozenset({"limit", *WebOptions.__annotations__})
 
 
 class Rule:
     """One more limit for a middleware's `rules`, usually on some `paths` or `methods`."""
 
-    def __init__(self, limit: Any = None, **options: Unpack[Options]) -> None:
+    def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
         self.options = checked_names({"limit": limit, **options})
 
 
 def checked_names(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - OPTION_NAMES:
-        from difflib import get_close_matches
-
-        close = get_close_matches(name, OPTION_NAMES, 1, 0.5)
+        close = load("difflib").get_close_matches(name, OPTION_NAMES, 1, 0.5)
         advice = f"Did you mean {close[0]!r}?" if close else f"There are {sorted(OPTION_NAMES)}"
         raise TypeError(f"a rate limit has no option {name!r}. {advice}")
     for name, value in options.items():
@@ -78,8 +76,8 @@ def refuse_iterator(option: str, value: object) -> None:
 class Settings:
     """What a middleware sets for every limit under it, and any of them can override."""
 
-    #: A style that `Decision.headers` knows, or "" for none.
-    headers: Any = "x-ratelimit"
+    #: A style that `Decision.headers` knows, or None for no figures.
+    headers: str | None = "x-ratelimit"
     status_code: int = 429
     detail: Any = DEFAULT_DETAIL
     response: Callable[..., Any] | None = None
@@ -103,9 +101,9 @@ def settings_in(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _header_style(value: object) -> str:
+def _header_style(value: object) -> str | None:
     if isinstance(value, bool):
-        return "x-ratelimit" if value else ""
+        return "x-ratelimit" if value else None
     style = str(value).strip().lower()
     if style not in ("x-ratelimit", "ietf"):
         raise ValueError(f'headers must be True, False or "ietf", not {value!r}')
@@ -116,6 +114,14 @@ def _status_code(value: object) -> int:
     if not isinstance(value, int) or not 400 <= value <= 599:
         raise ValueError(f"status_code must be an error status, from 400 to 599, not {value!r}")
     return int(value)
+
+
+def _prefix(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"ipv6_prefix must be an int, not {type(value).__name__}")
+    if not 1 <= value <= 128:
+        raise ValueError(f"ipv6_prefix must be from 1 to 128, not {value}")
+    return value
 
 
 def _detail(value: object) -> object:
@@ -134,7 +140,7 @@ _SETTING_CHECKS: dict[str, Callable[[Any], object]] = {
     "detail": _detail,
     "response": lambda value: checked_callback("response", value, "request", "decision"),
     "trusted_proxies": parse_proxies,
-    "ipv6_prefix": checked_prefix,
+    "ipv6_prefix": _prefix,
 }
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from .internals.fastapi import matched_route
 
 
-class Stop(NamedTuple):
+class Branch(NamedTuple):
     """A route, or a mount with the app that it leads to."""
 
     #: The templates of the mounts above it, and of itself.
@@ -39,14 +39,14 @@ def routed_app(app: Any) -> Any:
     return None
 
 
-def walk(app: Any, prefix: str = "", hosts: str = "") -> Iterator[Stop]:
+def walk(app: Any, prefix: str = "", hosts: str = "") -> Iterator[Branch]:
     """Every route and mount at or under `app`, in the order that routing tries them."""
     for route in own_routes(app):
         path = getattr(route, "path", None) or ""
         host = getattr(route, "host", "")
         is_leaf = getattr(route, "endpoint", None) is not None
         mounted = None if is_leaf else routed_app(getattr(route, "app", None))
-        yield Stop(prefix, path, hosts + host, route, mounted)
+        yield Branch(prefix, path, hosts + host, route, mounted)
         if mounted is not None:
             yield from walk(mounted, prefix + path, hosts + host)
 
@@ -54,8 +54,8 @@ def walk(app: Any, prefix: str = "", hosts: str = "") -> Iterator[Stop]:
 def place_of(scope: Any) -> str:
     """Where the app that `scope` has reached is mounted. The same whichever way a request came."""
     root = routed_app(scope.get("router"))
-    stops = walk(root) if root else ()
-    places = (s.hosts + s.prefix + s.path for s in stops if s.mounted is scope.get("app"))
+    branches = walk(root) if root else ()
+    places = (it.hosts + it.prefix + it.path for it in branches if it.mounted is scope.get("app"))
     return next(places, "")
 
 
@@ -71,18 +71,12 @@ def route_template(scope: Any) -> str:
     return f"{mounted_at}{route.path}"
 
 
-def matched_route(scope: Any) -> Any:
-    context = scope.get("fastapi", {}).get("effective_route_context")
-    if context is None or context.original_route is not scope["route"]:
-        return scope["route"]
-    return context.starlette_route or context
-
-
 def _mounts_of(router: Any) -> list[tuple[Any, str]]:
-    from starlette.routing import compile_path
-
+    compile_path = sys.modules["starlette.routing"].compile_path
     if not hasattr(router, "_tidegate_mounts"):
-        templates = [stop.prefix + stop.path for stop in walk(router) if stop.mounted and stop.path]
+        templates = [
+            branch.prefix + branch.path for branch in walk(router) if branch.mounted and branch.path
+        ]
         router._tidegate_mounts = [(compile_path(text)[0], text) for text in templates]
     mounts: list[tuple[Any, str]] = router._tidegate_mounts
     return mounts

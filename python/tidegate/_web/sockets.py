@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from .._io import AWAITING
-from .errors import DEFAULT_DETAIL
-from .gate import admit_all
-from .ledger import Ledger
-
-if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
-    from .limit import Limit
+from .._base.driver import AWAITING
+from .._guarding.http_errors import DEFAULT_DETAIL
+from .limit import Limit
+from .limit_set import admit_all
+from .transaction import Transaction
 
 POLICY_VIOLATION = 1008
 CLOSE = {"type": "websocket.close", "code": POLICY_VIOLATION, "reason": DEFAULT_DETAIL}
@@ -27,7 +24,7 @@ def limit_messages(
     limits: list[Limit],
     scope: Any,
     request: Any,
-    connection: Ledger,
+    connection: Transaction,
     receive: Callable[[], Awaitable[Any]],
     send: Callable[[Any], Awaitable[None]],
     provided: Any = None,
@@ -38,7 +35,9 @@ def limit_messages(
         message = await receive()
         if message["type"] != "websocket.receive":
             return message
-        if await admit_all(limits, AWAITING, scope, request, Ledger(connection.defaults), provided):
+        if await admit_all(
+            limits, AWAITING, scope, request, Transaction(connection.defaults), provided
+        ):
             return message
         await send(dict(CLOSE))
         return {**CLOSE, "type": "websocket.disconnect"}

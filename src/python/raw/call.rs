@@ -6,7 +6,7 @@
 
 use pyo3::ffi::{PyObject, PyObject_CallObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::PyTuple;
 
 type Call = unsafe extern "C" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
 type UnwindingCall = unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
@@ -51,11 +51,17 @@ where
 
 pub fn call_method<'py, A>(
     object: &Bound<'py, PyAny>,
-    name: &Bound<'py, PyString>,
+    name: &str,
     arguments: A,
 ) -> PyResult<Bound<'py, PyAny>>
 where
     A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
 {
     call(&object.getattr(name)?, arguments)
+}
+
+/// `sys.modules`, without the import lock that looking up `sys` could wait for.
+pub fn loaded_modules(py: Python<'_>) -> Bound<'_, PyAny> {
+    // SAFETY: an interpreter always has the dictionary, and lends it.
+    unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyImport_GetModuleDict()) }
 }

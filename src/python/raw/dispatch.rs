@@ -1,32 +1,31 @@
 //! Takes a third off the cost of a call by shortening the way from the interpreter to it.
 //!
 //! CPython calls a native method directly only on an instance of the very class that owns the
-//! method, so each limiter class gets its own copy of the hot ones. And the commonest call of all
-//! is answered before PyO3's general argument handling.
+//! method, so each limiter class gets its own copy of the hot ones. And the two commonest calls
+//! have their arguments read without PyO3's general handling.
 
 use std::ffi::CStr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use crate::algorithm::{Permits, Policy};
-use crate::python::calls::try_here;
-use crate::python::limiter::Core;
-use crate::python::policy::PyPolicy;
+use crate::python::arguments::Patience;
+use crate::python::limiter::{self, Core};
 
-const HOT_METHODS: [&CStr; 8] = [
+const HOT_METHODS: [&CStr; 7] = [
     c"try_acquire",
     c"hit",
     c"acquire",
     c"release",
     c"hold",
-    c"_try_here",
-    c"_hit_here",
-    c"_acquire_here",
+    c"_begin_hit",
+    c"_begin_acquire",
 ];
 const FASTCALL: i32 = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
 
@@ -41,8 +40,7 @@ pub fn own_hot_methods<'py>(cls: Bound<'py, PyType>) -> PyResult<Bound<'py, PyTy
     if !cls.is_subclass_of::<Core>()? {
         return Err(PyTypeError::new_err("the class is not a limiter"));
     }
-    let policy = Py::new(py, PyPolicy(Policy::Permits(Permits { limit: 0 })))?;
-    let sample = Bound::new(py, Core::new(vec![(None, policy)])?)?;
+    let sample = Bound::new(py, Core::of(Default::default()))?;
     for name in HOT_METHODS {
         let text = name.to_string_lossy();
         let method = sample.getattr(&*text)?;
@@ -61,7 +59,9 @@ pub fn own_hot_methods<'py>(cls: Bound<'py, PyType>) -> PyResult<Bound<'py, PyTy
             function.PyCFunction =
                 ffi::PyCFunction_GetFunction(method.as_ptr()).ok_or_else(|| PyErr::fetch(py))?;
             let flags = ffi::PyCFunction_GetFlags(method.as_ptr());
-            if name == c"try_acquire" && flags == FASTCALL {
+            if name == c"_begin_acquire" && flags == FASTCALL {
+                function.PyCFunctionFastWithKeywords = begin_acquire;
+            } else if name == c"try_acquire" && flags == FASTCALL {
                 _ = GENERAL.set(function.PyCFunctionFastWithKeywords);
                 function.PyCFunctionFastWithKeywords = try_acquire;
             }
@@ -78,6 +78,20 @@ pub fn own_hot_methods<'py>(cls: Bound<'py, PyType>) -> PyResult<Bound<'py, PyTy
     Ok(cls)
 }
 
+/// A method's result as CPython takes it. A panic becomes an error.
+#[inline(always)]
+fn answer<'py>(
+    py: Python<'py>,
+    body: impl FnOnce() -> PyResult<*mut ffi::PyObject>,
+) -> *mut ffi::PyObject {
+    let panicked = |_| Err(PanicException::new_err("tidegate panicked in a decision"));
+    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked);
+    result.unwrap_or_else(|error| {
+        error.restore(py);
+        null_mut()
+    })
+}
+
 unsafe extern "C" fn try_acquire(
     this: *mut ffi::PyObject,
     arguments: *const *mut ffi::PyObject,
@@ -86,21 +100,43 @@ unsafe extern "C" fn try_acquire(
 ) -> *mut ffi::PyObject {
     // SAFETY: CPython calls this attached, with a `Core` and `count` live arguments.
     unsafe {
-        if keywords.is_null() && count <= 1 {
-            let py = Python::assume_attached();
-            let limiter = Borrowed::from_ptr(py, this).cast_unchecked::<Core>();
-            let key = (count == 1).then(|| Borrowed::from_ptr(py, *arguments));
-            match try_here(&limiter, key.as_deref(), None) {
-                Ok(Some(allowed)) => return ffi::PyBool_FromLong(allowed.into()),
-                Ok(None) => {}
-                Err(error) => {
-                    error.restore(py);
-                    return null_mut();
-                }
-            }
+        if !keywords.is_null() || count > 1 {
+            let general = GENERAL.get();
+            return general.map_or(null_mut(), |general| {
+                general(this, arguments, count, keywords)
+            });
         }
-        GENERAL.get().map_or(null_mut(), |general| {
-            general(this, arguments, count, keywords)
+        let py = Python::assume_attached();
+        let limiter = Borrowed::from_ptr(py, this).cast_unchecked::<Core>();
+        let key = (count == 1).then(|| Borrowed::from_ptr(py, *arguments));
+        answer(py, || {
+            let allowed = limiter::try_acquire(&limiter, key.as_deref(), None)?;
+            Ok(ffi::PyBool_FromLong(allowed.into()))
+        })
+    }
+}
+
+unsafe extern "C" fn begin_acquire(
+    this: *mut ffi::PyObject,
+    arguments: *const *mut ffi::PyObject,
+    count: ffi::Py_ssize_t,
+    _keywords: *mut ffi::PyObject,
+) -> *mut ffi::PyObject {
+    // SAFETY: as in `try_acquire`.
+    unsafe {
+        let py = Python::assume_attached();
+        let limiter = Borrowed::from_ptr(py, this).cast_unchecked::<Core>();
+        answer(py, || {
+            if count != 3 {
+                return Err(PyTypeError::new_err("expected a key, a cost and a timeout"));
+            }
+            let [key, cost, timeout] =
+                [0, 1, 2].map(|at| Borrowed::from_ptr(py, *arguments.add(at)));
+            let given = |value: &&Bound<'_, PyAny>| !value.is_none();
+            let patience = Patience::of(Some(&*timeout).filter(given))?;
+            let key = Some(&*key).filter(given);
+            let unmet = limiter::begin_acquire(&limiter, (key, Some(&cost)), patience)?;
+            Ok(unmet.map_or_else(|| py.None().into_ptr(), Bound::into_ptr))
         })
     }
 }

@@ -1,4 +1,5 @@
 //! Kills a writer after each of its atomic accesses in turn, and checks what its successor finds.
+//! A panic at each step must leave no lock held either.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -14,7 +15,13 @@ fn at_every_step(
     victim: impl Fn(&Rig),
     after: impl Fn(&Rig),
 ) {
-    for shared in [false, true] {
+    // A process that lives on keeps its permits, so there is nothing to check of those.
+    let ends = [
+        (false, true),
+        (true, true),
+        (true, policy.traits().holds_permits),
+    ];
+    for (shared, dies) in ends {
         for steps in 0.. {
             let file = shared.then(shared_table);
             let (_file, table) = file.map_or_else(
@@ -23,7 +30,7 @@ fn at_every_step(
             );
             let rig: Arc<Rig> = Rig::on(table, policy);
             before(&rig);
-            MODE.set(Mode::DieAfter(steps));
+            MODE.set(Mode::StopAfter(steps, dies));
             let survived = catch_unwind(AssertUnwindSafe(|| victim(&rig))).is_ok();
             MODE.set(Mode::Normal);
             after(&rig);
@@ -73,7 +80,7 @@ fn during_reuse() {
         counter(3),
         |rig| {
             keys(0..6).for_each(|key| assert!(rig.take(key)));
-            rig.place.pause(8, 1).unwrap();
+            rig.budget.pause(8, 1).unwrap();
             rig.advance(WINDOW);
             keys(3..6).for_each(|key| assert!(rig.take(key)));
         },
@@ -118,7 +125,7 @@ fn holding_permits() {
         |_| {},
         |rig| {
             assert!(rig.take(8) && rig.take(8));
-            rig.place.release(8, 2, 2).unwrap();
+            rig.budget.release(8, 2, 2).unwrap();
         },
         |rig| assert_eq!([(); 4].map(|()| rig.take(8)), [true, true, true, false]),
     );

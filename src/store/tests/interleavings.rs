@@ -8,7 +8,7 @@ use shuttle::{Config, Runner};
 
 use super::{MODE, Mode, Rig, WINDOW, counter};
 use crate::algorithm::{Permits, Policy, Sliding, Verdict};
-use crate::engine::{Release, Share, decide_all};
+use crate::engine::{Claim, Release, decide_all};
 
 const SCHEDULES: usize = 10_000;
 
@@ -92,7 +92,7 @@ fn a_log_stays_exact_while_it_spills_grows_and_is_paused() {
         };
         let users =
             [(); 2].map(|()| start(&rig, move |rig| u64::from(tick(rig)) + u64::from(tick(rig))));
-        let pause = start(&rig, |rig| rig.place.pause(1, 100));
+        let pause = start(&rig, |rig| rig.budget.pause(1, 100));
         let passed: u64 = users.map(|user| user.join().unwrap()).iter().sum();
         pause.join().unwrap().unwrap();
         assert!(passed <= 3 && !rig.take(1));
@@ -107,7 +107,7 @@ fn a_held_permit_is_never_lost_to_reuse() {
         let rig = Rig::new(Policy::Permits(Permits { limit: 1 }), 1);
         let threads = [1, 1, 2].map(|key| {
             start(&rig, move |rig| {
-                !rig.ask(key, true).allowed() || rig.place.release(key, 1, 1) == Ok(Release::Done)
+                !rig.ask(key, true).allowed() || rig.budget.release(key, 1, 1) == Ok(Release::Done)
             })
         });
         assert_eq!((granted(threads), rig.live_keys()), (3, 0));
@@ -121,13 +121,13 @@ fn a_lost_race_in_all_of_leaves_nothing_spent() {
         let threads = [(); 2].map(|()| {
             let tight = Arc::clone(&tight);
             start(&roomy, move |roomy| {
-                let shares = [&roomy.place, &tight.place].map(|place| Share {
-                    place,
+                let claims = [&roomy.budget, &tight.budget].map(|budget| Claim {
+                    budget,
                     hash: 1,
                     cost: 1,
                 });
                 let mut verdicts = [Verdict::default(); 2];
-                decide_all::<false>(&shares, true, 0, &mut verdicts);
+                decide_all::<false>(&claims, true, 0, &mut verdicts);
                 verdicts.iter().all(|verdict| verdict.allowed())
             })
         });

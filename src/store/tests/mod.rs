@@ -13,14 +13,15 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Clock, Table};
 use crate::algorithm::{Ask, FOREVER, FixedWindow, Policy, Verdict};
-use crate::engine::Place;
+use crate::engine::Budget;
 
 #[derive(Clone, Copy)]
 enum Mode {
     Normal,
     /// Under shuttle, whose threads all run on this one.
     Model,
-    DieAfter(u32),
+    /// The writer is killed after so many steps, or with false panics and lives on.
+    StopAfter(u32, bool),
 }
 
 thread_local! {
@@ -33,12 +34,12 @@ pub(super) fn step() {
         Mode::Normal => {}
         Mode::Model if std::thread::panicking() => {}
         Mode::Model => shuttle::thread::sleep(std::time::Duration::ZERO),
-        Mode::DieAfter(0) => {
+        Mode::StopAfter(0, dies) => {
             MODE.set(Mode::Normal);
-            DEATHS.set(DEATHS.get() + 1);
+            DEATHS.set(DEATHS.get() + u64::from(dies));
             std::panic::resume_unwind(Box::new("killed"));
         }
-        Mode::DieAfter(steps) => MODE.set(Mode::DieAfter(steps - 1)),
+        Mode::StopAfter(steps, dies) => MODE.set(Mode::StopAfter(steps - 1, dies)),
     }
 }
 
@@ -65,7 +66,7 @@ fn counter(limit: u64) -> Policy {
 
 /// A limiter on a manual clock, whose keys are their own hashes.
 struct Rig {
-    place: Place,
+    budget: Budget,
     time: Arc<AtomicU64>,
 }
 
@@ -73,13 +74,13 @@ impl Rig {
     fn on(table: Table, policy: Policy) -> Arc<Self> {
         let time = Arc::new(AtomicU64::new(0));
         let clock = Clock::Manual(Arc::clone(&time));
-        let place = Place {
+        let budget = Budget {
             policy,
             table: Arc::new(table),
             clock,
             degraded: false,
         };
-        Arc::new(Self { place, time })
+        Arc::new(Self { budget, time })
     }
 
     fn new(policy: Policy, max_keys: u32) -> Arc<Self> {
@@ -91,7 +92,7 @@ impl Rig {
     }
 
     fn ask(&self, key: u64, spend: bool) -> Verdict {
-        self.place.decide::<true>(
+        self.budget.decide::<true>(
             key,
             Ask {
                 cost: 1,
@@ -110,10 +111,10 @@ impl Rig {
     fn used(&self, key: u64) -> u64 {
         let verdict = self.ask(key, false);
         assert!(!verdict.degraded);
-        self.place.policy.limit() - verdict.remaining
+        self.budget.policy.limit() - verdict.remaining
     }
 
     fn live_keys(&self) -> usize {
-        self.place.table.live_keys(self.time.load(SeqCst))
+        self.budget.table.live_keys(self.time.load(SeqCst))
     }
 }

@@ -57,14 +57,14 @@ fn damage_never_panics_or_hangs() {
             rig.advance(20);
             rig.ask(key, true);
             _ = match key % 7 {
-                0 => rig.place.charge(key, 2),
-                1 => rig.place.give_back(key, 1, None),
-                2 => rig.place.pause(key, 50),
-                3 => rig.place.reset(key),
+                0 => rig.budget.charge(key, 2),
+                1 => rig.budget.give_back(key, 1, None),
+                2 => rig.budget.pause(key, 50),
+                3 => rig.budget.reset(key),
                 _ => Ok(()),
             };
         }
-        let tally = Tally::of(rig.place.table.clone());
+        let tally = Tally::of(rig.budget.table.clone());
         tally.add(Count::Allowed, 1);
         (tally.total(Count::Allowed), rig.live_keys())
     };

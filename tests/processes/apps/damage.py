@@ -86,7 +86,7 @@ if __name__ == "__main__":
     logging.disable()
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_FSIZE, (2 * MOST_BYTES, 2 * MOST_BYTES))
-    import tidegate._segments  # noqa: F401  (once, not in each child)
+    import tidegate._stores.host.segments  # noqa: F401  (once, not in each child)
 
     assert in_child(range(40)) == 0
     (segment,) = directory.iterdir()

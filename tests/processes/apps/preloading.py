@@ -2,5 +2,5 @@
 
 from importlib import import_module
 
-for name in ("subprocess", "tidegate._segments", "tests.processes.apps.web"):
+for name in ("subprocess", "tidegate._stores.host.segments", "tests.processes.apps.web"):
     import_module(name)

@@ -1,0 +1,1 @@
+"""What the decorator, the web limits and the HTTP clients have in common."""

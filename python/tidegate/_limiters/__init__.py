@@ -1,0 +1,1 @@
+"""The limiter classes, and what their calls do when they must wait."""

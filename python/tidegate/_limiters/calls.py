@@ -1,0 +1,132 @@
+"""The calls that every limiter has. The hot ones are inherited from the native `Core`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from .._base.driver import AWAITING, BLOCKING, Driver, finish
+from .._base.lazy import load
+from .._base.types import Cost, Duration, Key
+from .._native import FOREVER, Call, Core, Decision, Grant, Op, Policy, to_nanos
+from .._placement.members import Members
+from .._stores.dispatch import run
+from .slow_path import enter, take_many
+
+
+class Stats(NamedTuple):
+    """Counts since the state was made, summed over the workers that share it on this host."""
+
+    allowed: int
+    refused: int
+    waited: int
+    degraded: int
+    evicted: int
+    #: Keys that are still recovering, paused or holding permits. None on Redis.
+    keys: int | None
+
+
+class Calls(Core):
+    __slots__ = ("__weakref__", "_members")
+
+    _members: Members
+
+    async def try_acquire_async(self, key: Key = None, cost: Cost = 1) -> bool:
+        """Spend `cost` if it fits, and say whether it did."""
+        begun = self._begin_hit(key, cost)
+        return bool(begun.conclude(await run(AWAITING, begun)) if type(begun) is Call else begun)
+
+    async def hit_async(self, key: Key = None, cost: Cost = 1) -> Decision:
+        """Spend `cost` if it fits, and return the figures."""
+        begun = self._begin_hit(key, cost)
+        return begun if isinstance(begun, Decision) else begun.conclude(await run(AWAITING, begun))
+
+    async def peek_async(self, key: Key = None, cost: Cost = 1) -> Decision:
+        """Say whether `cost` would fit, and spend nothing."""
+        return await self._peek(AWAITING, key, cost)
+
+    async def acquire_async(
+        self, key: Key = None, cost: Cost = 1, *, timeout: Duration | None = None
+    ) -> None:
+        """Wait until `cost` fits and spend it, or raise `RateLimitExceeded`."""
+        if (unmet := self._begin_acquire(key, cost, timeout)) is not None:
+            await enter(AWAITING, unmet)
+
+    async def release_async(self, key: Key = None, cost: Cost = 1) -> None:
+        """Give back permits that this process holds."""
+        await run(AWAITING, self._call(Op.RELEASE, key, cost))
+
+    async def try_acquire_many_async(self, keys: Iterable[Key], cost: Cost = 1) -> list[bool]:
+        """`try_acquire` for each key in order, as one batch."""
+        if (calls := self._remote_batch(keys, cost)) is None:
+            return self.try_acquire_many(keys, cost)
+        return await take_many(AWAITING, calls)
+
+    def refund(self, key: Key = None, cost: Cost = 1) -> None:
+        """Give back the newest live units, never above full."""
+        finish(run(BLOCKING, self._call(Op.REFUND, key, cost)))
+
+    async def refund_async(self, key: Key = None, cost: Cost = 1) -> None:
+        """Give back the newest live units, never above full."""
+        await run(AWAITING, self._call(Op.REFUND, key, cost))
+
+    def charge(self, key: Key = None, cost: Cost = 1) -> None:
+        """Spend whether or not it fits. The debt delays later calls."""
+        finish(run(BLOCKING, self._call(Op.CHARGE, key, cost)))
+
+    async def charge_async(self, key: Key = None, cost: Cost = 1) -> None:
+        """Spend whether or not it fits. The debt delays later calls."""
+        await run(AWAITING, self._call(Op.CHARGE, key, cost))
+
+    def pause(self, key: Key = None, *, seconds: Duration) -> None:
+        """Refuse this key, and hold its waiters, for that long. Never shortens a pause."""
+        finish(run(BLOCKING, self._call(Op.PAUSE, key, 1, to_nanos("seconds", seconds))))
+
+    async def pause_async(self, key: Key = None, *, seconds: Duration) -> None:
+        """Refuse this key, and hold its waiters, for that long. Never shortens a pause."""
+        await run(AWAITING, self._call(Op.PAUSE, key, 1, to_nanos("seconds", seconds)))
+
+    def reset(self, key: Key = None) -> None:
+        """Forget this key's usage and any pause."""
+        finish(run(BLOCKING, self._call(Op.RESET, key, 1)))
+
+    async def reset_async(self, key: Key = None) -> None:
+        """Forget this key's usage and any pause."""
+        await run(AWAITING, self._call(Op.RESET, key, 1))
+
+    def stats(self) -> Stats:
+        """Counts of the calls made on this limiter. Counting the keys reads the whole table."""
+        binding = self._binding()
+        evicted, keys = map(sum, zip(*(it.census() for it in binding.budgets), strict=True))
+        is_remote = any(budget.store for budget in binding.budgets)
+        return Stats(*binding.counts(), evicted, None if is_remote else keys)
+
+    async def stats_async(self) -> Stats:
+        """`stats` on a worker thread."""
+        stats: Stats = await load("asyncio").to_thread(self.stats)
+        return stats
+
+    async def __aenter__(self) -> Grant:
+        grant = self.hold()
+        if (unmet := grant._try()) is not None:
+            await enter(AWAITING, unmet)
+        self._begin_block(grant)
+        return grant
+
+    async def __aexit__(self, kind: object, error: object, traceback: object, /) -> None:
+        if call := self._end_block():
+            await run(AWAITING, call)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    async def _peek(self, driver: Driver, key: Key, cost: Cost) -> Decision:
+        call = self._call(Op.PEEK, key, cost, FOREVER)
+        return call.conclude(await run(driver, call))
+
+    @property
+    def _policies(self) -> list[Policy]:
+        return [member.policy for _, member in self._members]

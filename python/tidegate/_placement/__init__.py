@@ -1,0 +1,1 @@
+"""The only code that decides where a limit lives."""

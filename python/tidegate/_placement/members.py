@@ -1,0 +1,104 @@
+"""One policy, and where its state lives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .._native import Policy, rebind_all
+from .._stores.host.server import settle_server
+from .._stores.host.store import SERVER_STORE
+from .._stores.store import MemoryStore, Store, checked_name
+from .._stores.urls import as_store
+from .clock import ManualClock
+from .settings import PROCESS, default_store
+
+
+class Placement(NamedTuple):
+    """With no name, the state is private to the object."""
+
+    name: str | None = None
+    automatic: bool = False
+    store: Store | None = None
+    clock: ManualClock | None = None
+
+    @classmethod
+    def given(cls, name: object, store: object, clock: object) -> Placement:
+        """What a constructor's keywords ask for."""
+        if clock is not None and not isinstance(clock, ManualClock):
+            raise TypeError(f"clock must be a ManualClock, not {type(clock).__name__}")
+        return cls(None if name is None else checked_name(name), False, as_store(store), clock)
+
+    @property
+    def confined(self) -> bool:
+        """Whether the state stays in this process wherever the limiter is declared."""
+        return isinstance(self.store, MemoryStore) if self.store else self.clock is not None
+
+    @property
+    def given_name(self) -> str | None:
+        return None if self.automatic else self.name
+
+    @property
+    def home(self) -> Store | None:
+        """The store that holds the state, or None if the object holds it itself."""
+        if self.name is None:
+            return None
+        return self.store or (self.clock._store if self.clock else default_store())
+
+    def over(self, fallback: Placement) -> Placement:
+        return self._replace(store=self.store or fallback.store, clock=self.clock or fallback.clock)
+
+    def checked(self) -> Placement:
+        """Fail at start-up, not at the first call, if the store cannot take this name."""
+        if self.name is not None and not self.confined:
+            settle_server()
+            if self.automatic:
+                (self.store or default_store())._check_automatic_name()
+                PROCESS.has_automatic_names |= self.store is None
+        return self
+
+
+class Member:
+    """A limiter has one, and an `AllOf` those of its limiters. Only this package moves one."""
+
+    __slots__ = ("__weakref__", "in_use", "placement", "policy")
+
+    def __init__(self, policy: Policy, placement: Placement) -> None:
+        self.policy = policy
+        self.placement = placement.checked()
+        #: Whether a call has looked up its state.
+        self.in_use = False
+
+    def move(self, placement: Placement) -> None:
+        if placement != self.placement:
+            self.placement = placement.checked()
+            if self.in_use:
+                rebind_all()
+
+    @property
+    def identity(self) -> str:
+        """What a store files it under. Amounts are left out, so that they can change."""
+        # A manual clock's readings mean nothing on the system clock.
+        manual = ":manual" if self.placement.clock else ""
+        return f"{self.policy.shape}{manual}/{self.placement.name}"
+
+    def __repr__(self) -> str:
+        if (store := self.placement.home) is None:
+            return f"<{self.policy!r}, private>"
+        where = "this server's workers" if store is SERVER_STORE else repr(store)
+        return f"<{self.policy!r}, shared as {self.placement.name!r} by {where}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        store = self.placement.home
+        if store is None or isinstance(store, MemoryStore):
+            raise TypeError(
+                f"cannot pickle {self!r}: a copy would be a second budget. "
+                "Declare it at module level, or give it a name and a store that processes share"
+            )
+        # Another process may not have called `configure` as this one has.
+        own = self.placement.store if store is SERVER_STORE else store
+        return Member, (self.policy, self.placement._replace(store=own))
+
+
+#: A limiter's members, each with the label that mappings know it by.
+Members = Sequence[tuple[str | None, Member]]

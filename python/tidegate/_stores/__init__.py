@@ -1,0 +1,1 @@
+"""Where state can live, and how a call reaches it."""

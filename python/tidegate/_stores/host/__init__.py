@@ -1,0 +1,1 @@
+"""State in a file that the processes of one host map."""

@@ -1,0 +1,77 @@
+"""Tells an outage, which `on_error` rides out, from a mistake, which is always raised."""
+
+from __future__ import annotations
+
+import re
+import ssl
+
+import hiredis
+from redis import exceptions
+
+from ..breaker import Failure
+
+# Before Redis 7 an error inside a script is wrapped in other text.
+_PASSING_REPLY = re.compile(
+    r"\b(LOADING|BUSY|OOM|READONLY|MASTERDOWN|CLUSTERDOWN|MISCONF|NOREPLICAS|NOSCRIPT)\b"
+    r"|max number of clients"
+)
+# redis-py takes the code off the replies that it has a class for.
+_PASSING_ERRORS = (
+    OSError,
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterError,
+    exceptions.NoScriptError,
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.SlotNotCoveredError,
+)
+_REDIRECTIONS = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterCrossSlotError)
+_LOST_TLS = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
+_MISTAKES = (
+    exceptions.AuthenticationError,
+    exceptions.AuthorizationError,
+    ssl.SSLError,
+    FileNotFoundError,  # A certificate: a missing unix socket arrives as a refusal.
+)
+
+
+class Misdirected(Exception):
+    """The address leads to something other than what it claims."""
+
+
+class CannotConnect(Exception):
+    """Wraps its cause, which may be any error: connecting runs the user's credential provider."""
+
+
+CONNECTION_ERRORS = (
+    OSError,
+    hiredis.ProtocolError,
+    CannotConnect,
+    exceptions.RedisError,
+    exceptions.RedisClusterException,
+)
+_WRAPPERS = (CannotConnect, exceptions.RedisClusterException, exceptions.ConnectionError)
+
+#: A script with several keys has not run, because their slot is moving or has moved.
+REDIRECTED = Failure("a cluster slot is moving", is_outage=True)
+
+
+def is_redirection(error: object) -> bool:
+    return isinstance(error, _REDIRECTIONS) or str(error).startswith(("MOVED", "ASK", "CROSSSLOT"))
+
+
+def is_unknown_script(error: object) -> bool:
+    return isinstance(error, exceptions.NoScriptError) or str(error).startswith("NOSCRIPT")
+
+
+def failure_of(error: BaseException) -> Failure:
+    while isinstance(error, _WRAPPERS) and error.__cause__:
+        error = error.__cause__
+    # An unknown command's error quotes its arguments.
+    reason = str(error).partition(", with args")[0] or type(error).__name__
+    if isinstance(error, hiredis.ProtocolError | exceptions.InvalidResponse):
+        return Failure("what answers there is not Redis", is_outage=False)
+    if isinstance(error, _PASSING_ERRORS):
+        return Failure(reason, isinstance(error, _LOST_TLS) or not isinstance(error, _MISTAKES))
+    return Failure(reason, _PASSING_REPLY.search(reason) is not None)

@@ -1,0 +1,147 @@
+"""What every store on another host does, whichever server that is: outages and refusals."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from os import getpid
+from typing import NamedTuple, Protocol
+
+from .._base.driver import Driver
+from .._native import Call, Decision, Op, Part, Refusals, StoreUnavailable
+from .breaker import Failure
+from .dispatch import revoke_here, run
+from .fallback import decide_without_store, stand_in_receipt
+from .groups import GroupOf, run_in_groups
+from .store import Store
+
+#: The argument is how long a refund or reset on another host can go unnoticed, in seconds.
+RECENT_REFUSALS = Refusals(0.25)
+
+
+class Split(NamedTuple):
+    """The answer to a call that was not run, because it is atomic only in these groups."""
+
+    group_of: GroupOf
+
+
+Reply = list[Decision] | Failure | Split
+
+
+class Backend(Protocol):
+    """One process's way to the server. With the blocking driver, its coroutines never suspend."""
+
+    async def decide(self, driver: Driver, call: Call) -> Reply:
+        """Answer a `PEEK` or a `TAKE`, which spends on every part or on none."""
+
+    async def take_many(self, driver: Driver, calls: Sequence[Call]) -> list[Reply]:
+        """`decide` for each in order, in as few round trips as may be."""
+
+    async def change(self, driver: Driver, call: Call) -> dict[Part, Failure]:
+        """Carry out any other call, and return the parts that failed."""
+
+    def check_held(self, call: Call) -> None:
+        """Raise `RuntimeError` unless this process holds the permits of a `RELEASE`."""
+
+    def hold_in_outage(self, call: Call, part: Part) -> int:
+        """Take note of permits that were granted without the server. Returns their receipt."""
+
+    def close(self) -> None: ...
+
+
+class RemoteStore(Store):
+    """A subclass fills in the first two methods. This host keeps a stand-in for each limit."""
+
+    def _open(self) -> Backend:
+        raise NotImplementedError
+
+    def _stored(self, identity: str) -> object:
+        """What to keep as `Budget.stored` for one limit."""
+        raise NotImplementedError
+
+    def __init__(self, label: str, on_error: str) -> None:
+        self._label = label
+        self._on_error = on_error
+        self._start_backend()
+
+    def _start_backend(self) -> None:
+        self._pid, self._current = getpid(), self._open()
+        self._end_backend = weakref.finalize(self, _close, self._pid, self._current)
+        self._end_backend.atexit = False
+
+    def _backend(self) -> Backend:
+        # Checked on each call, because uWSGI forks without running Python's hooks.
+        if self._pid != getpid():
+            self.close()
+        return self._current
+
+    def close(self) -> None:
+        """Close the connections now, rather than when the store is collected. Use reopens them."""
+        end_backend = self._end_backend
+        self._start_backend()
+        end_backend()
+
+    async def _run(self, driver: Driver, call: Call) -> list[Decision]:
+        if not call.decides:
+            return await self._change(driver, call)
+        if refused := RECENT_REFUSALS.recall(call):
+            return refused
+        reply = await self._backend().decide(driver, call)
+        decisions = reply if isinstance(reply, list) else await self._recover(driver, call, reply)
+        RECENT_REFUSALS.note(call, decisions)
+        return decisions
+
+    async def _take_many(self, driver: Driver, calls: Sequence[Call]) -> list[Reply]:
+        replies = await self._backend().take_many(driver, calls)
+        try:
+            for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
+                if not isinstance(reply, list):
+                    reply = replies[at] = await self._recover(driver, call, reply)
+                RECENT_REFUSALS.note(call, reply)
+        except StoreUnavailable:
+            # The caller will not hear of the permits that the rest of the batch got.
+            for call, reply in zip(calls, replies, strict=True):
+                if call.holds_permits and isinstance(reply, list) and all(reply):
+                    permits = [part for part in call.parts if part.budget.policy.holds_permits]
+                    await self._change(driver, call.replace(Op.REVOKE, permits))
+            raise
+        return replies
+
+    async def _recover(self, driver: Driver, call: Call, reply: Failure | Split) -> list[Decision]:
+        """Decide a call that the server did not."""
+        if isinstance(reply, Split):
+            return await run_in_groups(run, driver, call, reply.group_of)
+        self._raise_unless_ridden_out(reply)
+        return decide_without_store(self._on_error, call, self._backend().hold_in_outage)
+
+    async def _change(self, driver: Driver, call: Call) -> list[Decision]:
+        remote = []
+        for part in call.parts:
+            if call.op != Op.REVOKE or (receipt := stand_in_receipt(part)) is None:
+                remote.append(part)
+            else:
+                revoke_here(call, part.costing(part.cost, receipt))
+        try:
+            failures = await self._backend().change(driver, call.replace(parts=remote))
+        finally:
+            RECENT_REFUSALS.overrule(call)
+        if call.op not in (Op.REVOKE, Op.RELEASE):
+            for failure in failures.values():
+                self._raise_unless_ridden_out(failure)
+            if self._on_error == "local":
+                # A pause holds on this host through a later outage, and a reset ends it here too.
+                is_copied = call.op in (Op.PAUSE, Op.RESET)
+                (call if is_copied else call.replace(parts=[*failures])).run_here()
+        if call.op not in (Op.CHARGE, Op.PAUSE):
+            call.wake_waiters()
+        return []
+
+    def _raise_unless_ridden_out(self, failure: Failure) -> None:
+        if not failure.is_outage or self._on_error == "raise":
+            problem = "is unavailable" if failure.is_outage else "cannot be used as it is set up"
+            raise StoreUnavailable(f"{self._label} {problem}: {failure.reason}")
+
+
+def _close(pid: int, backend: Backend) -> None:
+    if pid == getpid():  # In a forked child, its event loops and threads are the parent's.
+        backend.close()

@@ -1,0 +1,37 @@
+"""The limiters that a web limit's callable returns."""
+
+from .._limiters.classes import Limiter, as_limiter
+from .._placement.members import Placement
+from .._placement.rules import as_choice
+
+_MOST_CHOICES = 1024
+
+
+class Choices:
+    """Gives whatever the callable returns the identity of the limit that asked.
+
+    The state is in the store under that name, so forgetting a limiter here loses nothing.
+    """
+
+    def __init__(self, place: Placement) -> None:
+        self._place = place
+        self._known: dict[object, Limiter] = {}
+
+    def limiter_for(self, limit: object) -> Limiter:
+        shape = limit if isinstance(limit, str) else _shape_of(as_limiter(limit, Placement()))
+        limiter = self._known.get(shape)
+        if limiter is None:
+            limiter = as_limiter(limit, Placement())
+            limiter = limiter._of(as_choice(limiter._members, self._place))
+            if len(self._known) >= _MOST_CHOICES:
+                self._known.clear()
+            self._known[shape] = limiter
+        return limiter
+
+
+def _shape_of(limiter: Limiter) -> object:
+    """Equal for two limiters that would come to the same thing."""
+    return tuple(
+        (label, repr(it.policy), it.placement.given_name, it.placement.store, it.placement.clock)
+        for label, it in limiter._members
+    )

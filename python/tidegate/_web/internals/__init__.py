@@ -1,0 +1,1 @@
+"""All that is used of a framework beyond its public API. Each item has a test."""

@@ -1,0 +1,95 @@
+"""A middleware's limit and rules, which a request passes together or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._base.driver import Driver
+from .._limiters.classes import Limiter
+from .._placement.members import Placement
+from .._placement.names import Namer
+from .._placement.rules import combine
+from .frameworks import Framework
+from .limit import Limit
+from .options import DEFAULT_SETTINGS, Rule, as_list, checked_names, refuse_iterator, settings_in
+from .selection import is_path
+from .transaction import Transaction
+
+_INHERITED = ("key", "store", "clock", "on_refusal", "dry_run")
+_OWN_LIMIT = ("limit", "rate", "capacity", "per")
+_NEED_A_LIMIT = ("name", "cost", "wait", "paths", "methods", "per_route", "per_message", "count_if")
+
+
+class LimitSet:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        rules: object,
+        framework: Framework,
+        name_for: Namer | None,
+    ) -> None:
+        self._options = checked_names(options)
+        self._overrides = settings_in(options)
+        self.settings = replace(DEFAULT_SETTINGS, **self._overrides)
+        refuse_iterator("rules", rules)
+        self._exempt = as_list(options.get("exempt"))
+        self.limits: list[Limit] = []
+        if any(options.get(name) is not None for name in _OWN_LIMIT):
+            own = {k: value for k, value in self._options.items() if k not in self._overrides}
+            self.limits.append(Limit(own, framework, name_for))
+        elif idle := [name for name in _NEED_A_LIMIT if name in options]:
+            raise TypeError(f"{idle[0]} has no effect without a limit: give it to a rule")
+        for rule in [rules] if isinstance(rules, Mapping) else as_list(rules):
+            if not isinstance(rule, Rule | Mapping):
+                raise TypeError(
+                    f'rules must be like Rule("5/minute", paths="/login"), not {rule!r}'
+                )
+            given = rule.options if isinstance(rule, Rule) else rule
+            named = name_for and _naming_by_target(name_for, given)
+            self.limits.append(Limit(self.inherited(given, "paths" in given), framework, named))
+        self.by_message = [limit for limit in self.limits if limit.per_message]
+        self.by_connection = [limit for limit in self.limits if not limit.per_message]
+
+    def inherited(self, options: Mapping[str, Any], targeted: bool) -> dict[str, Any]:
+        """`options` over this set's. A limit aimed at a path is not lifted by an exempt path."""
+        defaults = {name: self._options[name] for name in _INHERITED if name in self._options}
+        limit = options.get("limit")
+        if isinstance(limit, Limiter):
+            store, clock = defaults.pop("store", None), defaults.pop("clock", None)
+            combine(limit._members, Placement.given(None, store, clock))
+        exempt = [item for item in self._exempt if not (targeted and is_path(item))]
+        return {**defaults, **options, "exempt": exempt + as_list(options.get("exempt"))}
+
+    def take_settings_of(self, other: LimitSet) -> None:
+        self.settings, self._overrides = other.settings, other._overrides
+
+    def join(self, transaction: Transaction) -> None:
+        """Take part in a transaction that an outer middleware opened."""
+        transaction.defaults = transaction.settings = replace(
+            transaction.defaults, **self._overrides
+        )
+
+
+async def admit_all(
+    limits: list[Limit],
+    driver: Driver,
+    data: Any,
+    request: Any,
+    transaction: Transaction,
+    provided: Any = None,
+) -> bool:
+    """A refusal gives back what the earlier limits took, so one client cannot drain them."""
+    before = len(transaction.spends)
+    for limit in limits:
+        if not await limit.admit(driver, data, request, transaction, provided):
+            await transaction.undo_since(driver, before)
+            return False
+    return True
+
+
+def _naming_by_target(name_for: Namer, options: Mapping[str, Any]) -> Namer:
+    """Rules keep their state when a deploy adds or reorders others."""
+    target = sorted(map(str, as_list(options.get("paths"))))
+    return lambda declared: name_for(f"{','.join(target)}:{declared}")

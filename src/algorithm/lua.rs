@@ -1,0 +1,65 @@
+//! What the Lua twins of the algorithms are given, and what they answer: see `driver.lua`.
+//!
+//! Products and quotients are worked out here, where integers are exact at any size.
+
+use super::{Algorithm, Op, Outcome, Policy, Verdict};
+
+const SECOND: u64 = 1_000_000_000;
+pub const VERDICT_BYTES: usize = 2 + 7 * 8;
+
+/// One key's argument to a script.
+#[derive(Default)]
+pub struct Terms(pub Vec<u8>);
+
+impl Terms {
+    pub(super) fn flag(&mut self, flag: bool) -> &mut Self {
+        self.0.push(flag.into());
+        self
+    }
+
+    /// Exact up to 2^53.
+    pub(super) fn number(&mut self, number: u64) -> &mut Self {
+        self.0.extend((number as f64).to_le_bytes());
+        self
+    }
+
+    pub(super) fn time(&mut self, nanos: u64) -> &mut Self {
+        self.number(nanos / SECOND).number(nanos % SECOND)
+    }
+
+    /// `now` is a manual clock's time. `given` is the longest turn, a pause or a receipt.
+    pub fn new(policy: &Policy, op: Op, now: Option<u64>, cost: u64, given: u64) -> Self {
+        let traits = policy.traits();
+        let mut terms = Self(Vec::with_capacity(128));
+        terms.0.extend([traits.lua.1, op as u8]);
+        terms.flag(traits.holds_permits).flag(now.is_some());
+        terms.time(now.unwrap_or(0)).number(cost);
+        terms.number(policy.limit()).time(given);
+        with_algorithm!(policy, algorithm => algorithm.lua_settings(cost, &mut terms), ());
+        terms
+    }
+}
+
+/// None if the bytes are not a verdict. A spend's receipt is the time at which it is over.
+pub fn read_verdict(policy: &Policy, bytes: &[u8]) -> Option<Verdict> {
+    let ([outcome, paused], numbers) = bytes.split_first_chunk()?;
+    let numbers: &[[u8; 8]; 7] = numbers.as_chunks().0.try_into().ok()?;
+    let [used, wait_s, wait, rest_s, rest, now_s, now] = numbers.map(i64::from_le_bytes);
+    let time = |s, n| u64::try_from(i128::from(s) * i128::from(SECOND) + i128::from(n)).ok();
+    let (wait, reset, used) = (time(wait_s, wait)?, time(rest_s, rest)?, time(0, used)?);
+    let used = with_algorithm!(policy, algorithm => algorithm.lua_usage(used, reset), 0);
+    let mut verdict = Verdict {
+        outcome: Outcome::numbered(*outcome)?,
+        reset,
+        ..Verdict::default()
+    };
+    if *paused == 0 {
+        verdict.remaining = policy.limit().saturating_sub(used);
+    }
+    if verdict.allowed() {
+        (verdict.delay, verdict.receipt) = (wait, time(now_s, now)?.checked_add(reset)?);
+    } else {
+        verdict.retry = wait;
+    }
+    Some(verdict)
+}

@@ -1,0 +1,31 @@
+//! Makes a ceiling hold where a server counts it: at a request's arrival.
+//!
+//! One request can be slower on its way than the one that takes its place a window later, and the
+//! server then sees both in one window. It has seen a request by the time it answers, so the spend
+//! is moved to that moment. The time between is lost, so slow answers are moved only as far as an
+//! allowance reaches.
+
+use crate::algorithm::Policy;
+
+/// The share of a ceiling that may be given up in the long run.
+const SHARE: f64 = 0.02;
+/// The share of one window's budget that can be saved up, for first requests and slow spells.
+const RESERVE: f64 = 0.25;
+/// An answer that takes longer says little about when the request arrived.
+const SLOWEST_SECONDS: f64 = 1.0;
+
+/// How much of one ceiling's reserve is used, in unit-windows.
+#[derive(Clone, Copy, Default)]
+pub struct Allowance(f64);
+
+impl Allowance {
+    /// Whether to move a spend whose answer took `seconds`.
+    pub fn pay(&mut self, policy: &Policy, cost: u64, seconds: f64) -> bool {
+        let (cost, lost) = (cost as f64, seconds * 1e9 / policy.period() as f64);
+        let used = self.0 - SHARE * cost;
+        let fits = used + lost * cost <= policy.limit() as f64 * RESERVE;
+        let is_paid = seconds < SLOWEST_SECONDS && lost < 1.0 && fits;
+        self.0 = (used + if is_paid { lost * cost } else { 0.0 }).max(0.0);
+        is_paid
+    }
+}

@@ -1,0 +1,191 @@
+//! One policy over one table: every call on a single limiter.
+
+use std::sync::Arc;
+
+use super::steps::{Adjust, Change, Decide, Forget, LetGo};
+use crate::algorithm::{Ask, Policy, Verdict, World, with_algorithm};
+use crate::store::{Clock, Rank, Recycling, Step, Table, Unavailable};
+
+#[derive(Clone)]
+pub struct Budget {
+    pub policy: Policy,
+    pub table: Arc<Table>,
+    pub clock: Clock,
+    /// The table does not reach as far as the limit should.
+    pub degraded: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Release {
+    Done,
+    NotHeld,
+}
+
+/// A refusal so close that the cheap clock could be its cause.
+#[inline(always)]
+fn is_close_call(verdict: &Verdict) -> bool {
+    !verdict.allowed() && verdict.retry <= Clock::SLACK
+}
+
+impl World for Budget {
+    fn next_edge(&self, now: u64, window: u64) -> u64 {
+        self.clock.next_edge(now, window)
+    }
+
+    #[inline(always)]
+    fn holder(&self) -> u64 {
+        self.table.member()
+    }
+
+    fn is_dead(&self, holder: u64) -> bool {
+        self.table.is_dead(holder)
+    }
+}
+
+impl Recycling for Budget {
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    fn rank(&self) -> Rank {
+        match self.policy.traits().earns_steadily {
+            true => Rank::ByTime,
+            false => Rank::ByCount,
+        }
+    }
+}
+
+impl Budget {
+    #[inline(always)]
+    fn update<S: Step>(&self, hash: u64, step: S) -> Result<S::Output, Unavailable> {
+        self.table.update(hash, &step, self)
+    }
+
+    /// Without `FIGURES`, the verdict lacks `remaining` and `reset`.
+    #[inline(always)]
+    pub fn decide<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Verdict {
+        if let Some(verdict) = self.decide_quickly::<FIGURES>(hash, ask) {
+            return verdict;
+        }
+        let mut slow = Verdict::default();
+        self.decide_slowly::<FIGURES>(hash, ask.cost, ask.spend, ask.longest_turn, &mut slow);
+        // Rebuilt field by field, which lets the usual case stay in registers.
+        Verdict {
+            degraded: slow.degraded | self.degraded,
+            ..slow
+        }
+    }
+
+    /// `decide` where that needs no lock. Otherwise None, with nothing changed.
+    #[inline(always)]
+    fn decide_quickly<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Option<Verdict> {
+        let (budget, exact_clock) = (self, false);
+        let verdict = with_algorithm!(
+            &self.policy,
+            algorithm => self.table.update_quickly(hash, &Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
+            None
+        )?;
+        match is_close_call(&verdict) {
+            true => None,
+            false => Some(Verdict {
+                degraded: self.degraded,
+                ..verdict
+            }),
+        }
+    }
+
+    #[inline(never)]
+    fn decide_slowly<const FIGURES: bool>(
+        &self,
+        hash: u64,
+        cost: u64,
+        spend: bool,
+        longest_turn: u64,
+        verdict: &mut Verdict,
+    ) {
+        let (budget, ask) = (
+            self,
+            Ask {
+                cost,
+                spend,
+                longest_turn,
+            },
+        );
+        for exact_clock in [false, true] {
+            let decided = with_algorithm!(
+                &self.policy,
+                algorithm => self.update(hash, Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
+                Ok(Verdict { remaining: self.policy.limit(), ..Verdict::default() })
+            );
+            *verdict = decided.unwrap_or(Verdict::UNAVAILABLE);
+            if !is_close_call(verdict) {
+                break;
+            }
+        }
+    }
+
+    fn adjust(&self, hash: u64, cost: u64, change: Change) -> Result<(), Unavailable> {
+        let budget = self;
+        with_algorithm!(
+            &self.policy,
+            algorithm => self.update(hash, Adjust { budget, algorithm, cost, change }),
+            Ok(())
+        )
+    }
+
+    pub fn charge(&self, hash: u64, cost: u64) -> Result<(), Unavailable> {
+        self.adjust(hash, cost, Change::Charge)
+    }
+
+    /// Gives back live units: those of one receipt, or else the newest.
+    #[inline]
+    pub fn give_back(&self, hash: u64, cost: u64, receipt: Option<u64>) -> Result<(), Unavailable> {
+        match receipt {
+            _ if !self.policy.traits().holds_permits => {
+                self.adjust(hash, cost, Change::GiveBack(receipt))
+            }
+            // A forked child may leave a `with` block that its parent entered.
+            Some(holder) if holder != self.holder() => Ok(()),
+            _ => self.release(hash, cost, 0).map(drop),
+        }
+    }
+
+    /// Gives back `cost` permits, provided that this process holds `required`.
+    #[inline]
+    pub fn release(&self, hash: u64, cost: u64, required: u64) -> Result<Release, Unavailable> {
+        let Policy::Permits(permits) = self.policy else {
+            return Ok(Release::Done);
+        };
+        let holder = self.holder();
+        let step = LetGo {
+            permits,
+            holder,
+            cost,
+            required,
+        };
+        match self.table.update_quickly(hash, &step) {
+            Some(release) => Ok(release),
+            None => self.release_slowly(hash, step),
+        }
+    }
+
+    #[inline(never)]
+    fn release_slowly(&self, hash: u64, step: LetGo) -> Result<Release, Unavailable> {
+        self.update(hash, step)
+    }
+
+    pub fn pause(&self, hash: u64, nanos: u64) -> Result<(), Unavailable> {
+        if nanos == 0 || matches!(self.policy, Policy::Off { .. }) {
+            return Ok(());
+        }
+        self.table
+            .pause(hash, Some(self.clock.exact_now() + nanos), self)
+    }
+
+    pub fn reset(&self, hash: u64) -> Result<(), Unavailable> {
+        match self.update(hash, Forget)? {
+            true => self.table.pause(hash, None, self),
+            false => Ok(()),
+        }
+    }
+}

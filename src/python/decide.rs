@@ -1,0 +1,204 @@
+//! Decisions on this host: the one body behind every call that can be answered on the spot.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList, PyString};
+
+use super::arguments::{self, Patience, wrong_type};
+use super::binding::Binding;
+use super::call::{Call, hand_over};
+use super::decision::Decision;
+use super::demand::{self, Argument, Claims, Demands, Receipts, Verdicts, add_claims};
+use super::hooks::Caller;
+use super::key;
+use super::limiter::{Bond, Core};
+use super::raw::call;
+use super::waiting::others_wait;
+use crate::algorithm::{Ask, FOREVER, Op, Verdict};
+use crate::engine::{Claim, decide_all};
+use crate::store::Table;
+use crate::wait::queue;
+
+/// How many of a batch's lookups are started together.
+const WARMED_AT_ONCE: usize = 32;
+
+/// Calls `then` with each member's claim. For a single member it is inlined, and keeps no list.
+#[inline(always)]
+pub fn with_claims<R>(
+    core: &Core,
+    bond: &Bond,
+    key: Argument,
+    cost: Argument,
+    then: impl FnOnce(&[Claim]) -> PyResult<R>,
+) -> PyResult<R> {
+    #[inline(never)]
+    fn with_several<R>(
+        (core, binding): (&Core, &Binding),
+        (key, cost): (Argument, Argument),
+        then: impl FnOnce(&[Claim]) -> PyResult<R>,
+    ) -> PyResult<R> {
+        let mut claims = Claims::new();
+        add_claims(&mut claims, binding, &core.members, key, cost)?;
+        then(&claims)
+    }
+
+    let Some(budget) = &bond.sole else {
+        return with_several((core, bond.binding.get()), (key, cost), then);
+    };
+    let (hash, cost) = (key::hash(&budget.table, key)?, arguments::cost(cost)?);
+    then(&[Claim { budget, hash, cost }])
+}
+
+/// The tightest of the claims' decisions. Nothing is counted.
+#[inline(always)]
+pub fn decide<const FIGURES: bool>(
+    claims: &[Claim],
+    spend: bool,
+    longest_turn: u64,
+    receipts: Option<&mut Receipts>,
+) -> Decision {
+    let &[Claim { budget, hash, cost }] = claims else {
+        return decide_together::<FIGURES>(claims, spend, longest_turn, receipts);
+    };
+    let ask = Ask {
+        cost,
+        spend,
+        longest_turn,
+    };
+    let verdict = budget.decide::<FIGURES>(hash, ask);
+    if let Some(receipts) = receipts {
+        receipts.push(verdict.receipt);
+    }
+    Decision::new(&budget.policy, verdict)
+}
+
+#[inline(never)]
+fn decide_together<const FIGURES: bool>(
+    claims: &[Claim],
+    spend: bool,
+    longest_turn: u64,
+    receipts: Option<&mut Receipts>,
+) -> Decision {
+    let mut verdicts = Verdicts::new();
+    verdicts.resize(claims.len(), Verdict::default());
+    decide_all::<FIGURES>(claims, spend, longest_turn, &mut verdicts);
+    if let Some(receipts) = receipts {
+        receipts.extend(verdicts.iter().map(|verdict| verdict.receipt));
+    }
+    let policies = claims.iter().map(|claim| &claim.budget.policy);
+    let decisions = (policies.zip(&verdicts)).map(|(policy, it)| Decision::new(policy, *it));
+    Decision::tightest(decisions).expect("a limiter has a member")
+}
+
+/// Spends and counts if the call need not wait for the store, a turn or earlier waiters.
+#[inline(always)]
+pub fn take_at_once<const FIGURES: bool>(
+    binding: &Binding,
+    claims: &[Claim],
+    patience: &Patience,
+    receipts: Option<&mut Receipts>,
+) -> Option<Decision> {
+    let queues = queue::anyone_waits() && patience.timeout > 0;
+    if !binding.is_local || queues && others_wait(claims) {
+        return None;
+    }
+    let longest_turn = if patience.rehearses {
+        patience.longest_turn
+    } else {
+        0
+    };
+    let decision = decide::<FIGURES>(claims, true, longest_turn, receipts);
+    if !decision.verdict.allowed() {
+        return None;
+    }
+    binding.count(&decision.verdict);
+    Some(decision)
+}
+
+/// After `take_at_once` has failed: the refusal, counted, of a call that may not wait.
+#[inline(never)]
+pub fn refuse_at_once(
+    binding: &Binding,
+    claims: &[Claim],
+    patience: &Patience,
+) -> Option<Decision> {
+    (binding.is_local && patience.timeout == 0)
+        .then(|| decide::<true>(claims, false, patience.longest_turn, None))
+        .filter(|decision| !decision.verdict.allowed())
+        .inspect(|decision| binding.count(&decision.verdict))
+}
+
+/// Converts every key before any is spent on. The cost is checked even if there are none.
+fn each_key<T>(
+    core: &Core,
+    keys: &Bound<'_, PyAny>,
+    cost: Argument,
+    mut convert: impl FnMut(Argument) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    demand::for_each_cost(Op::Take, &core.members, cost, |_, _| Ok(()))?;
+    let is_one_key = keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>();
+    match keys.try_iter() {
+        Ok(iterator) if !is_one_key => {
+            // Any other iterable may be a generator, which runs Python code.
+            let list = match keys.cast_exact::<PyList>() {
+                Ok(list) => list.clone(),
+                Err(_) => call(&keys.py().get_type::<PyList>(), (iterator,))?.cast_into()?,
+            };
+            list.iter().map(|key| convert(Some(&key))).collect()
+        }
+        _ => Err(wrong_type("keys", "an iterable of keys", keys)),
+    }
+}
+
+/// A batch for the slow path.
+pub fn batch(
+    core: &Core,
+    bond: &Bond,
+    keys: &Bound<'_, PyAny>,
+    cost: Argument,
+) -> PyResult<Vec<Call>> {
+    each_key(core, keys, cost, |key| {
+        let demands = Demands::new(Op::Take, &core.members, key, cost)?;
+        demands.call(keys.py(), &bond.binding, Op::Take, FOREVER)
+    })
+}
+
+pub fn try_many(
+    core: &Core,
+    bond: &Bond,
+    keys: &Bound<'_, PyAny>,
+    cost: Argument,
+) -> PyResult<Vec<bool>> {
+    let (py, binding, width) = (keys.py(), bond.binding.get(), core.members.len());
+    if !binding.is_local {
+        let calls = batch(core, bond, keys, cost)?;
+        return match calls.is_empty() {
+            true => Ok(Vec::new()),
+            false => hand_over(py, calls, Caller::Blocks)?.extract(),
+        };
+    }
+    let mut claims = Claims::with_capacity(keys.cast::<PyList>().map_or(0, |it| it.len()) * width);
+    each_key(core, keys, cost, |key| {
+        add_claims(&mut claims, binding, &core.members, key, cost)
+    })?;
+    let outcomes = py.detach(|| {
+        let mut outcomes = Vec::with_capacity(claims.len() / width);
+        for calls in claims.chunks(WARMED_AT_ONCE * width) {
+            Table::warm(calls.iter().map(|claim| (&*claim.budget.table, claim.hash)));
+            for call in calls.chunks(width) {
+                let verdict = decide::<false>(call, true, FOREVER, None).verdict;
+                outcomes.push((verdict.outcome, verdict.degraded));
+            }
+        }
+        outcomes
+    });
+    let counted = |(outcome, degraded)| {
+        let verdict = Verdict {
+            outcome,
+            degraded,
+            ..Verdict::default()
+        };
+        binding.count(&verdict);
+        verdict.allowed()
+    };
+    Ok(outcomes.into_iter().map(counted).collect())
+}

@@ -1,0 +1,5 @@
+//! Addresses, paths and headers, for any web framework.
+
+pub mod address;
+pub mod headers;
+pub mod paths;

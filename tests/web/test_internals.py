@@ -1,0 +1,79 @@
+"""Each fails when a framework changes something that `tidegate._web.internals` relies on."""
+
+from typing import Annotated
+
+import pytest
+from fastapi import APIRouter, Cookie, Depends, FastAPI, Header, Request, Response
+from fastapi.testclient import TestClient
+
+from tidegate._web.internals import fastapi, litestar, starlette
+from tidegate.fastapi import RateLimit, RateLimitMiddleware
+
+
+def test_starlette_is_seen_building_its_middleware():
+    seen = []
+
+    def middleware(app):
+        seen.append(starlette.is_building_middleware())
+        return app
+
+    app = FastAPI()
+    app.add_middleware(middleware)
+    TestClient(middleware(app)).get("/")
+    assert seen == [False, True]
+
+
+def test_starlette_takes_a_handler_during_a_request():
+    app = FastAPI()
+
+    @app.get("/")
+    async def view(request: Request):
+        starlette.handle_in_this_request(request.scope, KeyError, lambda *_: Response(None, 418))
+        raise KeyError
+
+    assert TestClient(app).get("/").status_code == 418
+
+
+def test_fastapi_shows_the_route_with_its_dependencies_and_parameters():
+    async def outer(token: Annotated[str, Header()], visit: Annotated[int, Cookie()]): ...
+
+    app, router = FastAPI(), APIRouter()
+
+    @router.get("/{item}")
+    async def view(request: Request, item: int, page: int):
+        route = fastapi.matched_route(request.scope)
+        assert outer in fastapi.dependencies_of(route)
+        parsers = fastapi.parameters_of_route(route)
+        return route.path, {name: parse(request) for name, parse in parsers.items()}
+
+    app.include_router(router, prefix="/v1", dependencies=[Depends(outer)])
+    answer = TestClient(app).get("/v1/07?page=02", headers={"token": "a", "cookie": "visit=3"})
+    assert answer.json() == ["/v1/{item}", {"item": 7, "page": 2, "token": "a", "visit": 3}]
+
+
+def test_litestar_shows_which_declaration_it_builds():
+    from litestar import Litestar, get
+
+    seen = []
+
+    def declare():
+        return lambda app: seen.append(litestar.declaration_being_built()) or app
+
+    async def view() -> None: ...
+
+    Litestar([get("/a")(view), get("/b")(view)], middleware=[declare(), declare()])
+    assert len(set(seen)) == 2 < len(seen)
+    assert None not in seen
+    assert litestar.declaration_being_built() is None
+
+
+@pytest.mark.parametrize("with_middleware", [False, True])
+def test_fastapi_sends_one_header_when_a_dependency_has_set_its_own(with_middleware):
+    async def theirs(response: Response):
+        response.headers["X-RateLimit-Limit"] = "1"
+
+    app = FastAPI(dependencies=[Depends(theirs), Depends(RateLimit("7/minute"))])
+    app.get("/")(lambda: None)
+    if with_middleware:
+        app.add_middleware(RateLimitMiddleware)
+    assert TestClient(app).get("/").headers.get_list("X-RateLimit-Limit") == ["7"]
