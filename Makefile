@@ -13,7 +13,8 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
 .NOTPARALLEL:
 .PHONY: help demo test lint test-rust test-old-fastapi test-free-threaded test-install soak bench \
-	check-platforms check-workflow develop dist free-threaded free-threaded-if-possible servers clean
+	check-platforms check-workflow develop dist first-release free-threaded \
+	free-threaded-if-possible servers clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s %s\n", $$1, $$2 }'
@@ -21,7 +22,7 @@ help:
 demo: develop ## Send a burst at a limited FastAPI app
 	$(BIN)/python examples/demo.py
 
-test: lint test-rust test-free-threaded test-old-fastapi dist servers ## Run every check and test
+test: lint test-rust test-free-threaded test-old-fastapi first-release dist servers ## Run every check and test
 	$(BIN)/python -m pytest
 
 lint: .venv/has-dev develop ## Check format, lints, layers, types and stubs
@@ -80,6 +81,18 @@ dist: .venv/has-demo ## Build a wheel and an sdist into dist/
 	$(MATURIN) build --release --quiet --interpreter "$(PYO3_PYTHON)" --out dist
 	$(MATURIN) sdist --out dist
 
+# The release that wrote format 1, for the tests of upgrades. It needs this project's history.
+FORMAT_1 := 82cc375
+first-release: .venv/has-demo
+	@if git cat-file -e $(FORMAT_1) 2>/dev/null; then $(MAKE) -s .tools/format-1; \
+		else echo "Skipping the tests of upgrades: there is no history."; fi
+
+.tools/format-1:
+	rm -rf $@.source && mkdir -p $@.source && git archive $(FORMAT_1) | tar -x -C $@.source
+	cd $@.source && $(CURDIR)/$(BIN)/maturin build --quiet --interpreter "$(PYO3_PYTHON)" --out dist
+	$(BIN)/python -m pip install -q --no-deps --target $@ $@.source/dist/*.whl
+	rm -rf $@.source
+
 # A wheel from its own target directory, so that it and the abi3 build leave each other alone.
 free-threaded: .venv/has-demo .venv-3.14t/has-pytest
 	rm -f dist/*-cp314t-*.whl
@@ -118,3 +131,4 @@ endef
 
 servers:
 	@$(PROVIDE) redis-server nginx
+	@$(PROVIDE) runsc || echo "Skipping the tests under gVisor."

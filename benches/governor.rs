@@ -8,7 +8,7 @@ use std::time::Instant;
 use governor::{Quota, RateLimiter};
 use tidegate::algorithm::{Ask, Bucket, FOREVER, Policy};
 use tidegate::engine::Budget;
-use tidegate::store::{Clock, Table};
+use tidegate::store::{Clock, Pool, Table};
 
 const KEYS: usize = 10_000;
 const PASSES: usize = 20;
@@ -44,7 +44,9 @@ fn main() {
         policy: Policy::Bucket(
             Bucket::new(RATE.into(), CAPACITY.into(), 1_000_000_000, false).unwrap(),
         ),
-        table: Arc::new(Table::private("bench", 4_000_000)),
+        table: Arc::new(
+            Table::open(&Arc::new(Pool::private()), b"bench", "", &[], 4_000_000).unwrap(),
+        ),
         clock: Clock::System,
         degraded: false,
     };

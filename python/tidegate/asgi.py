@@ -12,7 +12,9 @@ from ._base.driver import AWAITING
 from ._base.errors import RateLimitExceeded
 from ._guarding.http_errors import json_body, refusal_in
 from ._guarding.misplaced import check_views
-from ._placement.names import namer_at, namer_here
+from ._placement.modules import module_holding
+from ._placement.names import fixed_site, site_of_web_limit
+from ._stores.migrations import names_1
 from ._web.frameworks import ASGI, Framework
 from ._web.internals.litestar import declaration_being_built
 from ._web.internals.starlette import is_building_middleware
@@ -57,16 +59,20 @@ class RateLimitMiddleware:
 
     def _declare(self) -> LimitSet:
         if (declaration := declaration_being_built()) is None:
-            return LimitSet(self._options, self._rules, self._framework, namer_here())
+            return LimitSet(self._options, self._rules, self._framework, site_of_web_limit())
         limit_set = _litestar_limit_sets.get(declaration)
-        limit_set = limit_set or LimitSet(self._options, self._rules, self._framework, namer_here())
+        limit_set = limit_set or LimitSet(
+            self._options, self._rules, self._framework, site_of_web_limit()
+        )
         return _litestar_limit_sets.setdefault(declaration, limit_set)
 
     def _start(self, scope: Any) -> LimitSet:
         """Finish setting up, now that the app's routes are all there."""
         if self._limit_set is None:
-            namer = namer_at("tidegate.asgi", f"middleware@{place_of(scope)}")
-            self._limit_set = LimitSet(self._options, self._rules, self._framework, namer)
+            module, place = module_holding(scope.get("app", self)) or "asgi", place_of(scope)
+            former = names_1.at("tidegate.asgi", f"middleware@{place}")
+            site = fixed_site(f"{module}:middleware", former).within(place)
+            self._limit_set = LimitSet(self._options, self._rules, self._framework, site)
         app = routed_app(scope.get("app")) or routed_app(self.app)
         if app is not None:
             self._inspect(app, self._limit_set)

@@ -15,7 +15,8 @@ from django.utils.module_loading import import_string
 from ._base.driver import AWAITING, BLOCKING, Driver, finish
 from ._base.errors import RateLimitExceeded
 from ._guarding.http_errors import refusal_in
-from ._placement.names import namer_at, namer_here
+from ._placement.names import fixed_site, site_of_web_limit
+from ._stores.migrations import names_1
 from ._web.django_requests import (
     DJANGO,
     add_headers,
@@ -60,9 +61,9 @@ class RateLimitMiddleware:
                 _from_settings(rule.options if isinstance(rule, Rule) else rule) for rule in rules
             ]
             self._check_order([options, *rules])
-            self._limit_set = LimitSet(
-                options, rules, DJANGO, namer_at("django.settings", "TIDEGATE")
-            )
+            module = getattr(settings, "SETTINGS_MODULE", None) or "settings"
+            site = fixed_site(f"{module}:TIDEGATE", names_1.at("django.settings", "TIDEGATE"))
+            self._limit_set = LimitSet(options, rules, DJANGO, site)
         except (TypeError, ValueError, ImportError) as error:
             raise ImproperlyConfigured(f"settings.TIDEGATE: {error}") from error
 
@@ -159,7 +160,7 @@ class RateLimit(Attachable):
 
 def rate_limit(limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
     """Limit a view: a sync or async function, a class, or one of a class's methods."""
-    return RateLimit(Limit({"limit": limit, **options}, DJANGO, namer_here()))
+    return RateLimit(Limit({"limit": limit, **options}, DJANGO, site_of_web_limit()))
 
 
 def _is_request(value: object) -> bool:

@@ -19,7 +19,7 @@ from ._base.driver import AWAITING
 from ._guarding.http_errors import DEFAULT_DETAIL
 from ._limiters.classes import Limiter
 from ._native import Decision
-from ._placement.names import namer_here
+from ._placement.names import site_of_web_limit
 from ._web.frameworks import Asgi
 from ._web.internals.fastapi import dependencies_of, matched_route, parameters_of_route
 from ._web.internals.starlette import handle_in_this_request
@@ -66,7 +66,7 @@ class RateLimit(Attachable):
     """
 
     def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
-        self._limit = Limit({"limit": limit, **options}, _DEPENDENCY, namer_here())
+        self._limit = Limit({"limit": limit, **options}, _DEPENDENCY, site_of_web_limit())
         keyword, needed = Parameter.KEYWORD_ONLY, dict(self._limit.provided)
         if self.limiter is None or self.limiter._holds_permits:
             needed["released"] = params.Depends(_release_afterwards)

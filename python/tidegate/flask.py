@@ -15,7 +15,7 @@ from ._base.errors import RateLimitExceeded
 from ._base.frames import caller
 from ._guarding.callables import kind_of
 from ._guarding.misplaced import check_views, note_limited, watched_apps
-from ._placement.names import namer_here
+from ._placement.names import site_of_web_limit
 from ._web.frameworks import Wsgi
 from ._web.keys import client_ip
 from ._web.limit import Attachable, Limit
@@ -64,7 +64,7 @@ class RateLimiter:
     ) -> None:
         if isinstance(limit, Flask):
             raise TypeError("the first argument is the limit: write RateLimiter(app=app)")
-        self._limit_set = LimitSet({"limit": limit, **options}, rules, _FLASK, namer_here())
+        self._limit_set = LimitSet({"limit": limit, **options}, rules, _FLASK, site_of_web_limit())
         self._has_exemptions = False
         if app is not None:
             self.init_app(app)
@@ -88,7 +88,7 @@ class RateLimiter:
     def limit(self, limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
         """A limit to put on views or blueprints. One is one budget, wherever it is put."""
         given = self._limit_set.inherited(checked_names({"limit": limit, **options}), targeted=True)
-        return RateLimit(Limit(given, _FLASK, namer_here()))
+        return RateLimit(Limit(given, _FLASK, site_of_web_limit()))
 
     def exempt(self, target: Target) -> Target:
         """Free a view or a blueprint from the app-wide limits, and a view from its blueprint's."""

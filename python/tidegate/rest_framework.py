@@ -10,7 +10,8 @@ from rest_framework.throttling import BaseThrottle
 
 from ._base.driver import BLOCKING, finish
 from ._limiters.classes import Limiter
-from ._placement.names import namer_at
+from ._placement.names import site_of_web_limit
+from ._stores.migrations import names_1
 from ._web.django_requests import (
     DJANGO,
     add_headers,
@@ -43,8 +44,8 @@ class RateLimitThrottle(BaseThrottle):
         if "rate" in vars(cls) or "limit" in vars(cls) or not (declared or hasattr(cls, "_limit")):
             raise TypeError(_advice(cls.__name__))
         if declared:
-            name_for = namer_at(cls.__module__, cls.__qualname__)
-            cls._limit = Limit({"limit": limit, **options}, DJANGO, name_for)
+            site = site_of_web_limit()._replace(former=names_1.at(cls.__module__, cls.__qualname__))
+            cls._limit = Limit({"limit": limit, **options}, DJANGO, site)
             cls.limiter = cls._limit.limiter
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from ._base.driver import BLOCKING, finish
 from ._base.errors import RateLimitExceeded
 from ._guarding.http_errors import json_body, status_line
-from ._placement.names import namer_here
+from ._placement.names import site_of_web_limit
 from ._web.bodies import HeldBody
 from ._web.frameworks import WSGI
 from ._web.keys import client_ip
@@ -37,7 +37,7 @@ class RateLimitMiddleware:
         **options: Unpack[WebOptions],
     ) -> None:
         self.app = app
-        self._limit_set = LimitSet({"limit": limit, **options}, rules, WSGI, namer_here())
+        self._limit_set = LimitSet({"limit": limit, **options}, rules, WSGI, site_of_web_limit())
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         limit_set, outer = self._limit_set, environ.get(TRANSACTION)

@@ -60,6 +60,8 @@ pub trait Usage {
     fn set(&mut self, index: usize, entry: Entry);
     /// False if there is no room.
     fn push(&mut self, entry: Entry) -> bool;
+    /// Whether a `push` fails for a shortage in the store, and not because a key has its most.
+    fn is_cramped(&self) -> bool;
     fn pop_oldest(&mut self);
     fn pop_newest(&mut self);
     /// The sum of the counts.

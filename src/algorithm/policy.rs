@@ -45,7 +45,7 @@ impl Policy {
     }
 }
 
-/// As the Python constructor is called. Automatic names contain this, so it must not change.
+/// As the Python constructor is called. Names of format 1 contain this, so it must not change.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let arguments = with_algorithm!(self, algorithm => algorithm.arguments(), String::new());

@@ -115,8 +115,14 @@ impl Algorithm for Sliding {
         if usage.entries() == 0 || time.saturating_add(self.early) < now + self.window {
             time = time.max(self.expiry(now));
         }
-        // With no room for another entry the newest is extended: late, never early.
+        // With no room for another entry the newest is extended: late, never early. But a
+        // shortage of space must not cause refusals.
         if time == newest.time || !usage.push(Entry { time, count }) {
+            time = if usage.is_cramped() {
+                newest.time
+            } else {
+                time
+            };
             let count = newest.count + count;
             usage.set(usage.entries() - 1, Entry { time, count });
         }

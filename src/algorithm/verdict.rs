@@ -66,6 +66,15 @@ impl Verdict {
         receipt: 0,
     };
 
+    /// The answer when there is no room to count a call. Its receipt names no spend.
+    pub const UNCOUNTED: Self = Self {
+        outcome: Outcome::Allowed,
+        retry: 0,
+        reset: 0,
+        receipt: FOREVER,
+        ..Self::UNAVAILABLE
+    };
+
     #[inline(always)]
     pub fn allowed(&self) -> bool {
         self.outcome == Outcome::Allowed
@@ -113,7 +122,11 @@ pub fn decide<const FIGURES: bool, A: Algorithm>(
             verdict.delay = turn.unwrap_or(0);
             if ask.spend {
                 let Some(receipt) = algorithm.spend(usage, now, ask.cost, world) else {
-                    return Verdict::UNAVAILABLE;
+                    return if usage.is_cramped() {
+                        Verdict::UNCOUNTED
+                    } else {
+                        Verdict::UNAVAILABLE
+                    };
                 };
                 verdict.receipt = receipt;
             }

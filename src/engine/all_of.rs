@@ -44,13 +44,13 @@ pub fn decide_all<const FIGURES: bool>(
     }
 }
 
-/// One key of one table: (table, hash).
+/// One key of one limit: (pool, hash).
 pub type Subject = (usize, u64);
 
 impl Claim<'_> {
     #[inline(always)]
     pub fn subject(&self) -> Subject {
-        (self.budget.table.id(), self.hash)
+        (self.budget.table.pool_id(), self.hash)
     }
 
     /// Writes in place: copying a verdict that was just built costs as much as building it.

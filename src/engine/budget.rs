@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::steps::{Adjust, Change, Decide, Forget, LetGo};
 use crate::algorithm::{Ask, Policy, Verdict, World, with_algorithm};
-use crate::store::{Clock, Rank, Recycling, Step, Table, Unavailable};
+use crate::store::{Clock, Step, Table, Unavailable};
 
 #[derive(Clone)]
 pub struct Budget {
@@ -42,23 +42,10 @@ impl World for Budget {
     }
 }
 
-impl Recycling for Budget {
-    fn clock(&self) -> &Clock {
-        &self.clock
-    }
-
-    fn rank(&self) -> Rank {
-        match self.policy.traits().earns_steadily {
-            true => Rank::ByTime,
-            false => Rank::ByCount,
-        }
-    }
-}
-
 impl Budget {
     #[inline(always)]
     fn update<S: Step>(&self, hash: u64, step: S) -> Result<S::Output, Unavailable> {
-        self.table.update(hash, &step, self)
+        self.table.update(hash, &step, &self.clock)
     }
 
     /// Without `FIGURES`, the verdict lacks `remaining` and `reset`.
@@ -117,7 +104,10 @@ impl Budget {
                 algorithm => self.update(hash, Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
                 Ok(Verdict { remaining: self.policy.limit(), ..Verdict::default() })
             );
-            *verdict = decided.unwrap_or(Verdict::UNAVAILABLE);
+            *verdict = decided.unwrap_or_else(|why| match why {
+                Unavailable::Full => Verdict::UNCOUNTED,
+                _ => Verdict::UNAVAILABLE,
+            });
             if !is_close_call(verdict) {
                 break;
             }
@@ -140,6 +130,9 @@ impl Budget {
     /// Gives back live units: those of one receipt, or else the newest.
     #[inline]
     pub fn give_back(&self, hash: u64, cost: u64, receipt: Option<u64>) -> Result<(), Unavailable> {
+        if let Some(heir) = self.table.successor.get() {
+            return self.give_back_to(heir, hash, cost, receipt);
+        }
         match receipt {
             _ if !self.policy.traits().holds_permits => {
                 self.adjust(hash, cost, Change::GiveBack(receipt))
@@ -148,6 +141,22 @@ impl Budget {
             Some(holder) if holder != self.holder() => Ok(()),
             _ => self.release(hash, cost, 0).map(drop),
         }
+    }
+
+    #[cold]
+    fn give_back_to(
+        &self,
+        heir: &Arc<Table>,
+        hash: u64,
+        cost: u64,
+        receipt: Option<u64>,
+    ) -> Result<(), Unavailable> {
+        let (table, hash) = (Arc::clone(heir), heir.salted(self.table.salted(hash)));
+        Self {
+            table,
+            ..self.clone()
+        }
+        .give_back(hash, cost, receipt)
     }
 
     /// Gives back `cost` permits, provided that this process holds `required`.
@@ -179,12 +188,12 @@ impl Budget {
             return Ok(());
         }
         self.table
-            .pause(hash, Some(self.clock.exact_now() + nanos), self)
+            .pause(hash, Some(self.clock.exact_now() + nanos), &self.clock)
     }
 
     pub fn reset(&self, hash: u64) -> Result<(), Unavailable> {
         match self.update(hash, Forget)? {
-            true => self.table.pause(hash, None, self),
+            true => self.table.pause(hash, None, &self.clock),
             false => Ok(()),
         }
     }

@@ -5,6 +5,7 @@ mod arrival;
 mod budget;
 mod refusals;
 mod steps;
+mod transfer;
 
 pub use all_of::{Claim, Subject, decide_all};
 pub use arrival::Allowance;

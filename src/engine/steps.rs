@@ -15,6 +15,11 @@ impl<A: Algorithm, const FIGURES: bool> Step for Decide<'_, A, FIGURES> {
     type Output = Verdict;
 
     #[inline(always)]
+    fn is_refusal(verdict: &Verdict) -> bool {
+        !verdict.allowed()
+    }
+
+    #[inline(always)]
     fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Verdict {
         if !A::TIMED && !self.ask.spend {
             Permits::reap(usage, self.budget);

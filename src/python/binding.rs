@@ -8,13 +8,14 @@ use smallvec::SmallVec;
 use super::state::{PyBudget, PyTable};
 use crate::algorithm::Verdict;
 use crate::engine::Budget;
-use crate::store::{Count, Tally, process};
+use crate::store::{Count, Table, process};
 
 #[pyclass(frozen, module = "tidegate._native")]
 pub struct Binding {
     /// One for each member.
     pub budgets: SmallVec<[Py<PyBudget>; 1]>,
-    pub tally: Tally,
+    /// Where its calls are counted.
+    pub tally: Arc<Table>,
     /// Whether every budget is on this host.
     pub is_local: bool,
     #[pyo3(get)]
@@ -36,9 +37,9 @@ impl Binding {
             true => Count::Allowed,
             false => Count::Refused,
         };
-        self.tally.add(count, 1);
+        self.tally.count(count, 1);
         if verdict.degraded {
-            self.tally.add(Count::Degraded, 1);
+            self.tally.count(Count::Degraded, 1);
         }
     }
 }
@@ -55,7 +56,7 @@ impl Binding {
         Self {
             is_local: budgets.iter().all(|budget| budget.get().store.is_none()),
             budgets: budgets.into_iter().collect(),
-            tally: Tally::of(Arc::clone(&tally.0)),
+            tally: Arc::clone(&tally.0),
             clock,
             shared,
         }
@@ -67,10 +68,7 @@ impl Binding {
     }
 
     fn counts(&self) -> (u64, u64, u64, u64) {
-        use Count::{Allowed, Degraded, Refused, Waited};
-        [Allowed, Refused, Waited, Degraded]
-            .map(|count| self.tally.total(count))
-            .into()
+        self.tally.totals().into()
     }
 }
 

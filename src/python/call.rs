@@ -260,9 +260,9 @@ impl Call {
     #[pyo3(signature = (decisions, waited=false, /))]
     fn conclude(&self, decisions: &Bound<'_, PyList>, waited: bool) -> PyResult<Decision> {
         let (binding, decision) = (self.binding.get(), Decision::tightest_in(decisions)?);
-        if self.takes() {
+        if self.takes() && binding.tally.is_own() {
             binding.count(&decision.verdict);
-            binding.tally.add(Count::Waited, waited.into());
+            binding.tally.count(Count::Waited, waited.into());
         }
         Ok(decision)
     }

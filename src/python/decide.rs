@@ -191,13 +191,16 @@ pub fn try_many(
         }
         outcomes
     });
+    let is_own = binding.tally.is_own(); // A generator of keys may have forked.
     let counted = |(outcome, degraded)| {
         let verdict = Verdict {
             outcome,
             degraded,
             ..Verdict::default()
         };
-        binding.count(&verdict);
+        if is_own {
+            binding.count(&verdict);
+        }
         verdict.allowed()
     };
     Ok(outcomes.into_iter().map(counted).collect())

@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
 use num_bigint::BigInt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -12,6 +14,7 @@ use super::arguments::wrong_type;
 use super::hooks::if_loaded;
 use super::raw::call;
 use crate::store::Table;
+use crate::web::address::parse_network;
 
 const NONE: u8 = Table::NO_KEY;
 /// Whatever reads as text: `42`, `"42"` and `b"42"` are one key.
@@ -171,4 +174,24 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
 #[pyo3(signature = (data, /))]
 pub fn sha256<'py>(py: Python<'py>, data: &[u8]) -> Bound<'py, PyBytes> {
     PyBytes::new(py, &<sha2::Sha256 as sha2::Digest>::digest(data))
+}
+
+/// What stands for an encoded key wherever it could be read: an address or a network as it is,
+/// and any other, which may be a credential, as a hash.
+#[pyfunction]
+#[pyo3(signature = (key, /))]
+pub fn fingerprint<'py>(py: Python<'py>, key: &[u8]) -> Bound<'py, PyBytes> {
+    const LONGEST_NETWORK: usize = 50;
+    let is_address = |text| str::from_utf8(text).ok().and_then(parse_network).is_some();
+    match key {
+        [NONE] => PyBytes::new(py, key),
+        [TEXT, text @ ..] if text.len() < LONGEST_NETWORK && is_address(text) => {
+            PyBytes::new(py, key)
+        }
+        _ => {
+            let (digest, mut text) = (<sha2::Sha256 as sha2::Digest>::digest(key), [b'h'; 21]);
+            _ = URL_SAFE.encode_slice(&digest[..15], &mut text[1..]);
+            PyBytes::new(py, &text)
+        }
+    }
 }

@@ -20,7 +20,10 @@ use super::policy::PyPolicy;
 use super::raw::{Current, Held};
 use crate::algorithm::{FOREVER, Op};
 use crate::engine::Budget;
-use crate::store::process;
+use crate::store::{Clock, process};
+
+/// How often a limiter that could not reach its segment asks again.
+const RETRY_NANOS: u64 = 10_000_000;
 
 #[pyclass(frozen, subclass, module = "tidegate._native")]
 pub struct Core {
@@ -33,8 +36,10 @@ pub struct Core {
 
 /// A limiter's hold on its binding.
 pub struct Bond {
-    /// The `process::epoch` that it is good for.
+    /// The `process::epoch` that it is good for, or 0 if it falls short of its store.
     epoch: u64,
+    /// For such a one, the epoch and the time at which the store was last tried.
+    tried: (u64, u64),
     pub binding: Py<Binding>,
     /// A copy of the only budget, if no mapping can name it.
     pub sole: Option<Budget>,
@@ -53,14 +58,23 @@ pub fn bond_of(limiter: This) -> PyResult<Held<Bond>> {
 #[cold]
 fn bind(limiter: This) -> PyResult<Held<Bond>> {
     let (core, epoch) = (limiter.get(), process::epoch());
+    let now = Clock::System.exact_now();
+    if let Some(bond) = core.bond.get(limiter.py())
+        && bond.tried.0 == epoch
+        && now.saturating_sub(bond.tried.1) < RETRY_NANOS
+    {
+        return Ok(bond);
+    }
     let binding = hooks::bind(limiter)?.cast_into::<Binding>()?.unbind();
     if binding.get().budgets.len() != core.members.len() {
         let message = "a binding needs one budget for each member";
         return Err(PyRuntimeError::new_err(message));
     }
     let is_sole = matches!(core.members[..], [Member { label: None, .. }]);
+    let falls_short = (binding.get().budgets.iter()).any(|it| it.get().local.degraded);
     let bond = Bond {
-        epoch,
+        epoch: if falls_short { 0 } else { epoch },
+        tried: (epoch, now),
         sole: is_sole.then(|| binding.get().budget(0).clone()),
         binding,
     };

@@ -28,6 +28,9 @@ use pyo3::prelude::*;
 mod native {
     use pyo3::prelude::*;
 
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use super::state::create_in_memory;
     #[pymodule_export]
     use super::{
         arguments::{Patience, to_nanos},
@@ -37,18 +40,18 @@ mod native {
         decision::Decision,
         grant::Grant,
         hooks::{StoreUnavailable, install_hooks},
-        key::sha256,
+        key::{fingerprint, sha256},
         limiter::Core,
         outbound::{Arrivals, may_be_spent},
         policy::PyPolicy,
         raw::own_hot_methods,
         refusals::PyRefusals,
-        state::{PyBudget, PySegment, PyTable},
+        state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
         waiting::{PySignal, PyTicket},
         web::{Networks, Paths, PyProxies, header_lines},
     };
     use crate::algorithm::{FOREVER, Outcome, lua, traits};
-    use crate::store::{MOST_KEYS, Segment, process};
+    use crate::store::{MOST_KEYS, Segment, clock_offset, process};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -60,6 +63,7 @@ mod native {
         module.add("SEGMENT_FORMAT", Segment::FORMAT)?;
         module.add("SEGMENT_PREAMBLE_BYTES", Segment::PREAMBLE_BYTES)?;
         module.add("SEGMENT_HEADER_BYTES", Segment::HEADER_BYTES)?;
+        module.add("CLOCK_OFFSET", clock_offset())?;
         module.add("MOST_KEYS", MOST_KEYS)?;
         let twins = traits::ALL.map(|it| (it.lua.1, it.lua.0));
         module.add("LUA_TWINS", std::collections::HashMap::from(twins))?;

@@ -8,13 +8,13 @@ use super::atomics::{Plain, Word64};
 use super::memory::Memory;
 
 const FIRST_BITS: u32 = 3;
-const LEVELS: usize = 26;
+const LEVELS: usize = 29;
 /// The largest `max_keys`.
 pub const MOST_KEYS: u32 = 100_000_000;
 /// The most that one call reserves, which keeps growth from stalling it.
 const RESERVE_STEP_BYTES: u64 = 32 * 1024;
-/// A large array stops growing with this much of the filesystem left, for other limiters.
-const SPARE_BYTES: u64 = 2 * 1024 * 1024;
+/// Up to this size an array grows however full the filesystem is.
+const ASSURED_BYTES: u64 = 128 * 1024;
 
 /// Where an array's chunks are in a segment.
 #[repr(C)]
@@ -24,7 +24,7 @@ pub struct Chunks {
     reserved: Word64,
 }
 
-/// The `N`th array of a table.
+/// The `N`th array of a pool.
 pub struct Array<T, const N: usize> {
     chunks: [AtomicPtr<T>; LEVELS],
 }
@@ -60,7 +60,7 @@ impl<T: Plain, const N: usize> Array<T, N> {
             Some(chunk) => chunk,
             None => self.map(memory, level)?,
         };
-        // SAFETY: a chunk is aligned, whole and valid while the table's memory lives, `within`
+        // SAFETY: a chunk is aligned, whole and valid while the pool's memory lives, `within`
         // is below its length, and any bytes are a valid `T`.
         Some(unsafe { chunk.add(usize::try_from(within).ok()?).as_ref() })
     }
@@ -68,16 +68,16 @@ impl<T: Plain, const N: usize> Array<T, N> {
     /// Maps a chunk that another process made.
     #[cold]
     fn map(&self, memory: &Memory, level: usize) -> Option<NonNull<T>> {
-        let Memory::Shared(segment, listing) = memory else {
+        let Memory::Shared(segment, contents) = memory else {
             return None;
         };
-        let offset = Some(listing.arrays[N].offsets[level].get()).filter(|offset| *offset > 0)?;
+        let offset = Some(contents.arrays[N].offsets[level].get()).filter(|offset| *offset > 0)?;
         let chunk = segment.map(offset, Self::chunk_bytes(level)).ok()?.cast();
         self.chunks[level].store(chunk.as_ptr(), Release);
         Some(chunk)
     }
 
-    /// Makes the indexes `from..to` usable, given that those below are. Needs the table's lock.
+    /// Makes the indexes `from..to` usable, given that those below are. Needs the pool's lock.
     #[inline(always)]
     pub fn grow(&self, memory: &Memory, from: u32, to: u32) -> Option<()> {
         match memory {
@@ -91,12 +91,12 @@ impl<T: Plain, const N: usize> Array<T, N> {
                 }
             }
             // A damaged count must not be able to fill the filesystem.
-            Memory::Shared(_, listing) if listing.arrays[N].reserved.get() < u64::from(from) => {
+            Memory::Shared(_, contents) if contents.arrays[N].reserved.get() < u64::from(from) => {
                 return None;
             }
-            Memory::Shared(segment, listing) => {
-                while listing.arrays[N].reserved.get() < u64::from(to) {
-                    Self::reserve_more(segment, &listing.arrays[N])?;
+            Memory::Shared(segment, contents) => {
+                while contents.arrays[N].reserved.get() < u64::from(to) {
+                    Self::reserve_more(segment, &contents.arrays[N])?;
                 }
             }
         }
@@ -109,12 +109,9 @@ impl<T: Plain, const N: usize> Array<T, N> {
         let (level, within) = locate(reserved);
         let (offset, whole) = (chunks.offsets.get(level)?, Self::chunk_bytes(level));
         let step = RESERVE_STEP_BYTES.min(whole - within * Self::SIZE);
-        let spare = if step == RESERVE_STEP_BYTES {
-            SPARE_BYTES
-        } else {
-            0
-        };
-        segment.check_room(spare).ok()?;
+        segment
+            .check_room(reserved.saturating_mul(Self::SIZE) >= ASSURED_BYTES)
+            .ok()?;
         if offset.get() == 0 {
             offset.set(segment.allocate(whole).ok()?);
         }

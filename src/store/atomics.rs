@@ -1,4 +1,4 @@
-//! The only types that live in a table's memory. Any bit pattern is a valid value of each.
+//! The only types that live in a pool's memory. Any bit pattern is a valid value of each.
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};

@@ -1,17 +1,17 @@
 //! Finds a key's record: linear hashing over chains, growing by one chain at a time.
 //!
 //! A chain is sorted by reversed hash, so the records that a split moves are its tail. Reading
-//! takes no lock and may miss during a change; a miss is confirmed under the table's lock, which
+//! takes no lock and may miss during a change; a miss is confirmed under the pool's lock, which
 //! every change needs.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
-
 use super::atomics::Word32;
+use super::pool::{Pool, Unavailable};
 use super::record::Record;
-use super::table::Table;
 
 /// Far longer than any real chain. It ends a walk that reuse or damage has sent in a circle.
 const LONGEST_CHAIN: usize = 4096;
+/// The model checks need chains that collide and split within a few keys.
+const MOST_CHAINS_A_KEY: u32 = if cfg!(test) { 4 } else { 32 };
 
 #[inline(always)]
 fn chain_of(hash: u64, chains: u32) -> u32 {
@@ -34,25 +34,17 @@ pub(super) fn prefetch<T>(place: Option<&T>) {
     let _ = place;
 }
 
-impl Table {
-    /// Overlaps the cache misses of lookups that are about to be made.
-    #[inline(always)]
-    pub fn warm<'a>(lookups: impl Iterator<Item = (&'a Self, u64)> + Clone) {
-        for (table, hash) in lookups.clone() {
-            prefetch(table.head(hash));
-        }
-        for (table, hash) in lookups {
-            prefetch(table.head(hash).and_then(|head| table.record(head.get())));
-        }
-    }
+/// A lookup that passes another key's record may have to fetch it from the core that last wrote
+/// it. So a pool has many chains a key while it is small enough to stay in the cores' caches.
+fn chains_for(keys: u32) -> u32 {
+    const SMALL: u32 = 32 * 1024;
+    let many = keys.saturating_mul(MOST_CHAINS_A_KEY).min(2 * SMALL);
+    many.max(keys.saturating_add(1 + keys.min(SMALL)).saturating_mul(2))
+}
 
+impl Pool {
     #[inline(always)]
-    pub(super) fn record(&self, link: u32) -> Option<&Record> {
-        self.records.get(&self.memory, link.checked_sub(1)?)
-    }
-
-    #[inline(always)]
-    fn head(&self, hash: u64) -> Option<&Word32> {
+    pub(super) fn head(&self, hash: u64) -> Option<&Word32> {
         let chains = self.header().chains.get();
         if chains == 0 {
             return None;
@@ -64,7 +56,7 @@ impl Table {
     pub(super) fn find(&self, hash: u64) -> Option<&Record> {
         let mut link = self.head(hash)?;
         for _ in 0..LONGEST_CHAIN {
-            let record = self.record(link.get())?;
+            let record = self.slot(link.get())?;
             if record.hash.get() == hash {
                 return Some(record);
             }
@@ -73,35 +65,17 @@ impl Table {
         None
     }
 
-    /// `find`, with a short cut for calls with no key. The record may be another key's by now.
-    #[inline(always)]
-    pub(super) fn find_quickly(&self, hash: u64) -> Option<&Record> {
-        let (keyless, last) = &self.keyless;
-        if hash != *keyless {
-            return self.find(hash);
-        }
-        // SAFETY: the pointer is null or one of this table's records, which never move.
-        let remembered = unsafe { last.load(Acquire).as_ref() };
-        match remembered {
-            Some(record) if record.hash.get() == hash => Some(record),
-            _ => self.find_keyless(),
-        }
-    }
-
-    #[cold]
-    fn find_keyless(&self) -> Option<&Record> {
-        let record = self.find(self.keyless.0)?;
-        self.keyless
-            .1
-            .store(std::ptr::from_ref(record).cast_mut(), Release);
-        Some(record)
+    /// Needs the lock.
+    pub(super) fn link_of(&self, hash: u64) -> Option<u32> {
+        let link = self.seek(self.head(hash)?, hash).get();
+        (self.slot(link)?.hash.get() == hash).then_some(link)
     }
 
     /// The link to the first record from `link` on that sorts at or after `hash`.
     #[inline(always)]
     fn seek<'a>(&'a self, mut link: &'a Word32, hash: u64) -> &'a Word32 {
         for _ in 0..LONGEST_CHAIN {
-            let Some(record) = self.record(link.get()) else {
+            let Some(record) = self.slot(link.get()) else {
                 break;
             };
             // In reversed order, the lowest bit that differs decides.
@@ -119,6 +93,8 @@ impl Table {
         record.hash.set(hash);
         record.next.set(before.get());
         before.set(link);
+        let chained = &self.header().chained;
+        chained.set(chained.get().saturating_add(1));
         Some(())
     }
 
@@ -127,8 +103,12 @@ impl Table {
         let mut before = self.head(record.hash.get());
         for _ in 0..LONGEST_CHAIN {
             match before {
-                Some(before) if before.get() == link => return before.set(record.next.get()),
-                Some(other) => before = self.record(other.get()).map(|other| &other.next),
+                Some(before) if before.get() == link => {
+                    let chained = &self.header().chained;
+                    chained.set(chained.get().saturating_sub(1));
+                    return before.set(record.next.get());
+                }
+                Some(other) => before = self.slot(other.get()).map(|other| &other.next),
                 None => return,
             }
         }
@@ -142,17 +122,30 @@ impl Table {
             let head = (old + ahead < new)
                 .then(|| self.heads.get(&self.memory, old + ahead))
                 .flatten();
-            let first = head.and_then(|head| self.record(head.get()));
+            let first = head.and_then(|head| self.slot(head.get()));
             prefetch(if depth == 0 {
                 first
             } else {
-                first.and_then(|first| self.record(first.next.get()))
+                first.and_then(|first| self.slot(first.next.get()))
             });
         }
         Some(self.seek(self.heads.get(&self.memory, old)?, new.into()))
     }
 
-    pub(super) fn add_chain(&self) -> Option<()> {
+    /// For one more key. Chains beyond the first only add speed, so a lack of them is no error.
+    #[inline(always)]
+    pub(super) fn grow_chains(&self) -> Result<(), Unavailable> {
+        let header = self.header();
+        // A damaged count must not be able to fill the filesystem.
+        let keys = header.chained.get().min(header.slots.get());
+        let missing = chains_for(keys).saturating_sub(header.chains.get());
+        let grown = (0..missing.min(MOST_CHAINS_A_KEY)).try_for_each(|_| self.add_chain());
+        (grown.is_some() || header.chains.get() > 0)
+            .then_some(())
+            .ok_or(Unavailable::Full)
+    }
+
+    fn add_chain(&self) -> Option<()> {
         let new = self.header().chains.get();
         self.heads.grow(&self.memory, new, new.checked_add(1)?)?;
         let point = self.split_point(new);

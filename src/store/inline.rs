@@ -8,13 +8,24 @@ pub struct InlineUsage {
     pub entry: Entry,
     /// A second entry was pushed, so the step should run again on a ring.
     pub overflowed: bool,
+    /// There is no room for a ring.
+    is_cramped: bool,
 }
 
 impl InlineUsage {
     #[inline(always)]
-    pub fn run<S: Step>(entry: Entry, paused_until: u64, step: &S) -> (S::Output, Self) {
+    pub fn run<S: Step>(
+        entry: Entry,
+        paused_until: u64,
+        step: &S,
+        is_cramped: bool,
+    ) -> (S::Output, Self) {
         let overflowed = false;
-        let mut usage = Self { entry, overflowed };
+        let mut usage = Self {
+            entry,
+            overflowed,
+            is_cramped,
+        };
         (step.run(&mut usage, paused_until), usage)
     }
 }
@@ -43,6 +54,11 @@ impl Usage for InlineUsage {
         }
         self.overflowed |= !room;
         room
+    }
+
+    #[inline(always)]
+    fn is_cramped(&self) -> bool {
+        self.is_cramped
     }
 
     #[inline(always)]

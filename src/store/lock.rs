@@ -6,8 +6,8 @@ use super::atomics::Word128;
 use super::clock::system_now;
 use super::host;
 use super::memory::Memory;
+use super::pool::Unavailable;
 use super::record::halves;
-use super::table::Unavailable;
 
 /// The holder of a lock that a panic left: no member has this number, so it counts as dead.
 pub const ABANDONED: u64 = crate::algorithm::LARGEST_COUNT;
@@ -60,7 +60,13 @@ pub fn acquire<T: Send>(
         } else {
             PATIENCE_NANOS
         };
-        if now - stuck.1 > patience {
+        if now.saturating_sub(stuck.1) > patience {
+            if let Memory::Shared(segment, _) = memory {
+                segment.doubt(holder);
+            }
+            if holder != 0 && memory.is_dead(holder) {
+                continue;
+            }
             grudge.0.set(u128::from(holder) << 64 | u128::from(now));
             return Err(Unavailable::Stalled);
         }

@@ -1,7 +1,6 @@
-//! Where a table's bytes come from: this process's heap, or a segment.
+//! Where a pool's bytes come from: this process's heap, or a segment.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
@@ -9,40 +8,27 @@ use memmap2::{MmapOptions, MmapRaw};
 use rapidhash::v3::RapidSecrets;
 
 use super::array::Chunks;
-use super::atomics::{Plain, Word64, Word128};
+use super::atomics::Word128;
 use super::log::Log;
+use super::pool::Header;
 use super::process;
-use super::segment::{Node, Segment};
-use super::table::Header;
-use super::tally::{Counts, PRIVATE_STRIPES};
+use super::segment::Segment;
 
 /// From this size, private memory comes straight from the OS, which zeroes pages only on use.
 const MAPPED_FROM_BYTES: usize = 64 * 1024;
 
-/// A table's entry in a segment.
+/// The pool in a segment.
 #[repr(C)]
-pub struct Listing {
+pub struct Contents {
     pub header: Header,
-    identity: Word128,
-    next: Word64,
-    pub process_counts: Word64,
-    pub arrays: [Chunks; 3],
-}
-
-// SAFETY: `repr(C)` and only atomics.
-unsafe impl Plain for Listing {}
-
-impl Node for Listing {
-    fn next(&self) -> &Word64 {
-        &self.next
-    }
+    pub arrays: [Chunks; 2],
 }
 
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Line([Word128; 4]);
 
-#[allow(dead_code, reason = "held so that it is freed with the table")]
+#[allow(dead_code, reason = "held so that it is freed with the pool")]
 enum Allocation {
     Heap(Vec<Line>),
     Mapped(MmapRaw),
@@ -51,7 +37,6 @@ enum Allocation {
 #[derive(Default)]
 pub struct Private {
     header: Header,
-    pub counts: [Counts; PRIVATE_STRIPES],
     allocations: Log<Allocation>,
 }
 
@@ -73,24 +58,15 @@ impl Private {
 
 pub enum Memory {
     Private(Box<Private>),
-    Shared(&'static Segment, &'static Listing),
+    Shared(&'static Segment, &'static Contents),
 }
 
 impl Memory {
-    pub fn in_segment(segment: &'static Segment, identity: u128) -> io::Result<Self> {
-        let listing = segment.find_or_add(
-            segment.list_of(identity)?,
-            |listing: &Listing| listing.identity.get() == identity,
-            |listing| listing.identity.set(identity),
-        )?;
-        Ok(Self::Shared(segment, listing))
-    }
-
     #[inline(always)]
     pub fn header(&self) -> &Header {
         match self {
             Self::Private(private) => &private.header,
-            Self::Shared(_, listing) => &listing.header,
+            Self::Shared(_, contents) => &contents.header,
         }
     }
 

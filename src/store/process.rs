@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 static GENERATION: AtomicU64 = AtomicU64::new(1);
+static FORKS: AtomicU64 = AtomicU64::new(0);
 static EPOCH: AtomicU64 = AtomicU64::new(1);
 
 /// Greater in a forked child than in its parent. Never 0.
@@ -13,6 +14,11 @@ pub fn generation() -> u64 {
     #[cfg(test)]
     let generation = generation + super::tests::deaths();
     generation
+}
+
+/// Changes at `fork`, in the parent and the child alike.
+pub fn forks() -> u64 {
+    FORKS.load(Acquire)
 }
 
 /// Changes at `fork` and at `next_epoch`: whenever limiters must look up their state again.
@@ -29,11 +35,14 @@ pub fn next_epoch() {
 pub fn watch_forks() {
     #[cfg(unix)]
     {
+        extern "C" fn before() {
+            FORKS.fetch_add(1, Release);
+        }
         extern "C" fn in_child() {
             GENERATION.fetch_add(1, Release);
             next_epoch();
         }
-        // SAFETY: the handler only touches atomics, and Python never unloads an extension.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        // SAFETY: the handlers only touch atomics, and Python never unloads an extension.
+        unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
     }
 }

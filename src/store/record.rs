@@ -1,16 +1,19 @@
-//! One key's place in a table. A record never moves, and is reused for other keys.
+//! One slot of a pool: a key's record, or the head of a block. A slot never moves, and is reused.
 
 use super::atomics::{Plain, Word32, Word64, Word128};
+use super::slots::LARGEST_CLASS;
 use crate::algorithm::{Entry, LARGEST_COUNT};
+
+const HAS_RING: u32 = 1 << 31;
 
 #[repr(C)]
 pub struct Record {
     state: Word128,
     pub hash: Word64,
-    /// The next record in the chain, plus 1.
+    /// The link of the key's limit, or with `HAS_RING` that of its ring, which has the limit's.
+    pub owner: Word32,
+    /// The link of the next record in the chain.
     pub next: Word32,
-    /// The block with this key's pause and entries, if it has one.
-    pub block: Word32,
 }
 
 // SAFETY: `repr(C)` and only atomics.
@@ -30,13 +33,24 @@ impl Record {
         State { high, time }
     }
 
+    /// The link of its ring, or 0.
+    #[inline(always)]
+    pub fn ring(&self) -> u32 {
+        self.owner.get().saturating_sub(HAS_RING)
+    }
+
+    pub fn set_ring(&self, link: u32) {
+        self.owner.set(HAS_RING | link);
+    }
+
     /// Makes `entry` the key's only one, if the state is still `seen`. No change writes nothing.
     #[inline(always)]
-    pub fn commit(&self, seen: State, entry: Entry) -> bool {
-        if entry == seen.entry() {
+    pub fn commit(&self, seen: State, entry: Entry, is_refusal: bool) -> bool {
+        if entry == seen.entry() && (!is_refusal || seen.was_refused()) {
             self.state() == seen
         } else {
-            self.swap_state(seen, seen.with(Form::Inline, entry))
+            let state = seen.with(Form::Inline, entry).marked(is_refusal);
+            self.swap_state(seen, state)
         }
     }
 
@@ -58,7 +72,8 @@ pub fn halves(word: u128) -> (u64, u64) {
     ((word >> 64) as u64, word as u64)
 }
 
-/// The word that one compare-and-swap changes: a time, a count, a form and a tenancy number.
+/// The word that one compare-and-swap changes: a time, a count, a form, whether the last call
+/// was refused, and a tenancy number.
 ///
 /// The tenancy changes with each key that uses the record, so a late swap cannot charge the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,18 +84,31 @@ pub struct State {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
-    /// Belongs to no key.
+    /// Belongs to no key. The count is a `Kind` and a class.
     Vacant,
     /// The time and count are the key's only entry, or 0 for none.
     Inline,
-    /// The entries are in the block. The time is the newest's and the count is their sum.
+    /// The entries are in the ring. The time is the newest's and the count is their sum.
     Listed,
-    /// As `Listed`, but the count is the member that is changing the block.
+    /// As `Listed`, but the count is the member that is changing the ring.
     Locked,
 }
 
+/// What a slot is the start of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A single slot that is new, or between two keys.
+    Nothing,
+    Free,
+    Ring,
+    Limit,
+    Counts,
+    Key,
+}
+
 const FORM_SHIFT: u32 = 48;
-const TENANCY_SHIFT: u32 = 50;
+const REFUSED_SHIFT: u32 = 50;
+const TENANCY_SHIFT: u32 = 51;
 
 impl State {
     #[inline(always)]
@@ -109,11 +137,68 @@ impl State {
     /// The same tenancy with other contents.
     #[inline(always)]
     pub fn with(self, form: Form, entry: Entry) -> Self {
-        let tenancy = self.high >> TENANCY_SHIFT << TENANCY_SHIFT;
+        let tenancy = self.high >> REFUSED_SHIFT << REFUSED_SHIFT;
         Self {
             high: tenancy | (form as u64) << FORM_SHIFT | entry.count & LARGEST_COUNT,
             time: entry.time,
         }
+    }
+
+    /// `with`, for the end of a call. One that only looks leaves the mark of a refusal as it is.
+    #[inline(always)]
+    pub fn after(self, form: Form, entry: Entry, is_refusal: bool) -> Self {
+        (self.with(form, entry)).marked(is_refusal || self.was_refused() && entry == self.entry())
+    }
+
+    #[inline(always)]
+    fn marked(self, was_refused: bool) -> Self {
+        let high = self.high & !(1 << REFUSED_SHIFT) | u64::from(was_refused) << REFUSED_SHIFT;
+        Self { high, ..self }
+    }
+
+    #[inline(always)]
+    pub fn was_refused(self) -> bool {
+        self.high >> REFUSED_SHIFT & 1 == 1
+    }
+
+    pub fn has_entries_in_ring(self) -> bool {
+        matches!(self.form(), Form::Listed | Form::Locked)
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> Kind {
+        match (self.form(), self.high >> 8 & 0xFF) {
+            (Form::Vacant, 1) => Kind::Free,
+            (Form::Vacant, 2) => Kind::Ring,
+            (Form::Vacant, 3) => Kind::Limit,
+            (Form::Vacant, 4) => Kind::Counts,
+            (Form::Vacant, _) => Kind::Nothing,
+            _ => Kind::Key,
+        }
+    }
+
+    #[inline(always)]
+    pub fn class(self) -> u32 {
+        match self.form() {
+            Form::Vacant => u32::from(self.high.to_le_bytes()[0]).min(LARGEST_CLASS),
+            _ => 0,
+        }
+    }
+
+    /// How many slots belong to what starts here.
+    #[inline(always)]
+    pub fn slots(self) -> u32 {
+        1 << self.class()
+    }
+
+    pub fn as_head(self, kind: Kind, class: u32, time: u64) -> Self {
+        let count = (kind as u64) << 8 | u64::from(class);
+        self.with(Form::Vacant, Entry { time, count })
+    }
+
+    pub fn in_tenancy(self, number: u32) -> Self {
+        let high = u64::from(number) << TENANCY_SHIFT;
+        Self { high, ..self }
     }
 
     pub fn same_tenancy(self, other: Self) -> bool {
@@ -122,6 +207,6 @@ impl State {
 
     pub fn vacated(self) -> Self {
         let high = self.high.wrapping_add(1 << TENANCY_SHIFT);
-        Self { high, time: 0 }.with(Form::Vacant, Entry::default())
+        (Self { high, time: 0 }.with(Form::Vacant, Entry::default())).marked(false)
     }
 }

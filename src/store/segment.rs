@@ -16,13 +16,15 @@ use rapidhash::v3::RapidSecrets;
 use super::atomics::{Plain, Word64, Word128};
 use super::clock::system_now;
 use super::log::Log;
+use super::memory::Contents;
 use super::process;
 use super::record::halves;
 
 /// The file grows and is mapped in multiples of this.
 const EXTENT: u64 = 256 * 1024;
 const LINE: u64 = 64;
-const LISTS: usize = 256;
+/// The most of a filesystem that is left for others, however large it is.
+const MOST_SPARE_BYTES: u64 = 1 << 30;
 /// Member `n` holds a lock on this byte plus `n`, which the kernel drops when the member dies.
 const MEMBER_LOCKS: usize = 1 << 40;
 const MOST_MEMBERS: usize = 1 << 40;
@@ -36,8 +38,7 @@ struct Header {
     /// The file is at least this long, unless something cut it.
     length: Word64,
     members: Word64,
-    /// The heads of the lists of tables.
-    tables: [Word64; LISTS],
+    contents: Contents,
 }
 
 // SAFETY: `repr(C)` and only atomics.
@@ -115,7 +116,7 @@ fn is_contended(error: &io::Error) -> bool {
 
 impl Segment {
     /// Changes whenever the layout of anything in the file does.
-    pub const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = 2;
     pub const PREAMBLE_BYTES: u64 = 128;
     /// A new file has this many bytes written: the preamble, then zeroes.
     pub const HEADER_BYTES: u64 = 4096;
@@ -168,9 +169,8 @@ impl Segment {
         self.view(Self::PREAMBLE_BYTES)
     }
 
-    /// The head of the list that the table of this identity is on.
-    pub(super) fn list_of(&self, identity: u128) -> io::Result<&Word64> {
-        Ok(&self.header()?.tables[usize::from(identity.to_le_bytes()[0]) % LISTS])
+    pub(super) fn contents(&self) -> io::Result<&Contents> {
+        Ok(&self.header()?.contents)
     }
 
     #[cold]
@@ -224,10 +224,16 @@ impl Segment {
         dead
     }
 
+    /// So that the next `is_dead` asks the kernel.
+    pub(super) fn doubt(&self, member: u64) {
+        let place = usize::try_from(member).unwrap_or(0) % self.alive.len();
+        self.alive[place].set(0);
+    }
+
     /// Sets aside `bytes` of the file. They must be reserved before they are touched.
     pub(super) fn allocate(&self, bytes: u64) -> io::Result<u64> {
         let (header, bytes) = (self.header()?, bytes.next_multiple_of(LINE));
-        self.check_room(0)?;
+        self.check_room(false)?;
         loop {
             let allocated = header.allocated.get();
             if allocated >= MEMBER_LOCKS as u64 || allocated % LINE != 0 {
@@ -271,34 +277,31 @@ impl Segment {
             .inspect_err(|_| self.full_at.store(system_now(), Relaxed))
     }
 
-    /// Fails unless the filesystem has `spare` bytes free, or if a write has just failed.
-    pub(super) fn check_room(&self, spare: u64) -> io::Result<()> {
+    /// Fails if there was no room a moment ago, or with `to_spare` if the filesystem is down to
+    /// the tenth that is left for others.
+    pub(super) fn check_room(&self, to_spare: bool) -> io::Result<()> {
         const RETRY_NANOS: u64 = 10_000_000;
         let full_at = self.full_at.load(Relaxed);
-        let mut full = full_at > 0 && system_now().saturating_sub(full_at) < RETRY_NANOS;
+        if full_at > 0 && system_now().saturating_sub(full_at) < RETRY_NANOS {
+            return Err(ErrorKind::StorageFull.into());
+        }
         #[cfg(unix)]
-        if spare > 0 && !full {
-            let disk = rustix::fs::fstatvfs(self.file()?)?;
+        if to_spare {
             // A filesystem with no size limit reports no blocks at all.
-            full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < spare;
+            let disk = rustix::fs::fstatvfs(self.file()?)?;
+            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+            let spare = (bytes(disk.f_blocks) / 10).min(MOST_SPARE_BYTES);
+            if disk.f_blocks > 0 && bytes(disk.f_bavail) < spare + EXTENT {
+                self.full_at.store(system_now(), Relaxed);
+                return Err(ErrorKind::StorageFull.into());
+            }
         }
         #[cfg(windows)]
-        let _ = (spare, &mut full);
-        if full {
-            Err(ErrorKind::StorageFull.into())
-        } else {
-            Ok(())
-        }
+        let _ = (to_spare, MOST_SPARE_BYTES);
+        Ok(())
     }
 
-    /// A new, zeroed `T` and its offset.
-    pub(super) fn create<T: Plain>(&self) -> io::Result<(u64, &T)> {
-        let offset = self.allocate(size_of::<T>() as u64)?;
-        self.reserve(offset, size_of::<T>() as u64)?;
-        Ok((offset, self.view(offset)?))
-    }
-
-    pub(super) fn view<T: Plain>(&self, offset: u64) -> io::Result<&T> {
+    fn view<T: Plain>(&self, offset: u64) -> io::Result<&T> {
         // SAFETY: the range is mapped for as long as `self` lives and is aligned to a line, and
         // any bytes are a valid `T`.
         Ok(unsafe { self.map(offset, size_of::<T>() as u64)?.cast().as_ref() })
@@ -333,49 +336,4 @@ impl Segment {
         let within = usize::try_from(offset - mapping.start).map_err(|_| damaged())?;
         NonNull::new(mapping.memory.as_mut_ptr().wrapping_add(within)).ok_or_else(damaged)
     }
-
-    /// Finds a node on a list in the file, or adds the one that `fill` sets up.
-    pub(super) fn find_or_add<T: Node>(
-        &self,
-        head: &Word64,
-        mut wanted: impl FnMut(&T) -> bool,
-        fill: impl Fn(&T),
-    ) -> io::Result<&T> {
-        let mut spare = None;
-        loop {
-            let first = head.get();
-            for node in self.list::<T>(first) {
-                let node = node?;
-                if wanted(node) {
-                    return Ok(node);
-                }
-            }
-            let (offset, node) = match spare {
-                Some(made) => made,
-                None => *spare.insert(self.create::<T>()?),
-            };
-            fill(node);
-            node.next().set(first);
-            if head.swap_if(first, offset) {
-                return Ok(node);
-            }
-        }
-    }
-
-    pub(super) fn list<T: Node>(&self, mut offset: u64) -> impl Iterator<Item = io::Result<&T>> {
-        const LONGEST_LIST: usize = 1 << 16;
-        (0..=LONGEST_LIST).map_while(move |steps| {
-            let node = match std::mem::take(&mut offset) {
-                0 => return None,
-                _ if steps == LONGEST_LIST => Err(damaged()),
-                here => self.view::<T>(here),
-            };
-            Some(node.inspect(|node| offset = node.next().get()))
-        })
-    }
-}
-
-/// Something on a list in the file. Nodes are added at the head and never removed.
-pub(super) trait Node: Plain {
-    fn next(&self) -> &Word64;
 }

@@ -1,58 +1,34 @@
-//! One limiter's keys. A key with one entry changes by a compare-and-swap, one with more under
-//! its record's lock, and a new key is added under the table's lock.
+//! One limit's keys in a pool. A key with one entry changes by a compare-and-swap, one with more
+//! under its record's lock, and a new key is added under the pool's lock.
 
-use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Arc, OnceLock};
 
-use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
-
-use super::array::Array;
-use super::atomics::{Word32, Word64};
-use super::blocks::{CLASSES, Cell};
+use super::catalogue::{Field, Flag, Limit};
+use super::clock::system_now;
+use super::counts::{Count, Tally};
+use super::index::prefetch;
 use super::inline::InlineUsage;
-use super::lock::{self, Grudge};
-use super::memory::Memory;
-use super::record::{Form, Record, State};
-use super::{Recycling, Segment, host};
+use super::pool::{Pool, Unavailable};
+use super::record::{Form, Kind, Record, State};
+use super::recycle::{Need, Standing};
+use super::{Clock, host, lock};
 use crate::algorithm::{Entry, Usage};
 
-#[derive(Default)]
-#[repr(C, align(64))]
-pub struct Header {
-    /// Read by every lookup, so it shares its cache line only with what seldom changes.
-    pub(super) chains: Word32,
-    pub(super) free_blocks: [Word32; CLASSES],
-    _rest_of_line: [Word32; 15 - CLASSES],
-    /// The member that holds the table's lock, or 0.
-    lock: Word64,
-    pub(super) evicted: Word64,
-    pub(super) records: Word32,
-    /// The last record that an insert looked at.
-    pub(super) hand: Word32,
-    pub(super) cells: Word32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unavailable {
-    /// A live process has held a lock for too long.
-    Stalled,
-    /// There is no room, and no key that may be evicted.
-    Full,
-}
-
+/// It keeps its limit in the catalogue, for the process that opened it.
 pub struct Table {
-    pub(super) memory: Memory,
-    secrets: RapidSecrets,
-    pub(super) heads: Array<Word32, 0>,
-    pub(super) records: Array<Record, 1>,
-    pub(super) cells: Array<Cell, 2>,
-    pub(super) max_keys: u32,
+    /// Points into the pool, so it comes first and goes first.
+    tally: Tally,
+    pool: Arc<Pool>,
+    link: u32,
+    salt: u64,
+    opener: u64,
+    max_keys: u32,
     /// The hash that calls with no key use, and the record that it last had.
-    pub(super) keyless: (u64, AtomicPtr<Record>),
-    grudge: Grudge,
-    label: Box<str>,
-    told_full: AtomicBool,
+    keyless: (u64, AtomicPtr<Record>),
+    /// The table that its keys have been handed to.
+    pub successor: OnceLock<Arc<Table>>,
     told_unavailable: AtomicBool,
 }
 
@@ -61,61 +37,95 @@ pub trait Step {
     type Output;
     /// Reads the clock itself, so that the time is never older than the usage.
     fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Self::Output;
+
+    /// A key whose last call was refused is among the last to be evicted.
+    #[inline(always)]
+    fn is_refusal(_output: &Self::Output) -> bool {
+        false
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if self.is_own() {
+            _ = self.pool.locked(|| {
+                let limit = self.limit()?;
+                limit.set(Field::LastUse, system_now());
+                limit.close(self.opener);
+                Some(())
+            });
+        }
+    }
 }
 
 impl Table {
     /// The kind of key that stands for no key.
     pub const NO_KEY: u8 = b'n';
 
-    pub fn private(label: &str, max_keys: u32) -> Self {
-        Self::new(Memory::Private(Box::default()), label, max_keys)
-    }
-
-    pub fn shared(
-        segment: &'static Segment,
-        identity: u128,
-        label: &str,
+    /// `text` is for the catalogue: a policy, a newline and a name, or nothing to go unlisted.
+    pub fn open(
+        pool: &Arc<Pool>,
+        identity: &[u8],
+        text: &str,
+        flags: &[Flag],
         max_keys: u32,
-    ) -> io::Result<Self> {
-        Ok(Self::new(
-            Memory::in_segment(segment, identity)?,
-            label,
-            max_keys,
-        ))
-    }
-
-    fn new(memory: Memory, label: &str, max_keys: u32) -> Self {
+    ) -> Result<Self, Unavailable> {
+        let (hash, salt) = (
+            pool.hash(identity),
+            pool.hash(&[identity, b"salt"].concat()),
+        );
+        let opener = pool.memory.member().ok_or(Unavailable::Stalled)?;
+        let (link, tally) = pool.locked(|| {
+            let limit = pool.find_or_add_limit((hash, salt), text, flags)?;
+            limit.set(Field::LastUse, system_now());
+            // SAFETY: the table holds the pool, and lends the tally to nobody.
+            Ok((limit.link, unsafe { limit.open(opener, hash) }?))
+        })??;
         let mut table = Self {
-            secrets: *memory.secrets(),
+            tally,
+            pool: Arc::clone(pool),
+            link,
+            salt,
+            opener,
+            max_keys,
             keyless: Default::default(),
-            memory,
-            heads: Array::default(),
-            records: Array::default(),
-            cells: Array::default(),
-            max_keys: max_keys.min(super::MOST_KEYS),
-            grudge: Grudge::default(),
-            label: label.into(),
-            told_full: AtomicBool::new(false),
+            successor: OnceLock::new(),
             told_unavailable: AtomicBool::new(false),
         };
         table.keyless.0 = table.hash(Self::NO_KEY, &[]);
-        table
+        Ok(table)
+    }
+
+    /// False for a forked child's copy, which does not keep the limit in the catalogue.
+    pub fn is_own(&self) -> bool {
+        self.member() == self.opener
     }
 
     #[inline(always)]
-    pub(super) fn header(&self) -> &Header {
-        self.memory.header()
+    fn limit(&self) -> Option<Limit<'_>> {
+        (self.pool.limit(self.link)).filter(|limit| limit.get(Field::Salt) == self.salt)
     }
 
-    /// The same for every `Table` over the same state in this process.
-    pub fn id(&self) -> usize {
-        std::ptr::from_ref(self.header()).addr()
+    #[cfg(test)]
+    pub(super) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// The same for every table of one pool. With a hash, it tells one key from any other.
+    pub fn pool_id(&self) -> usize {
+        std::ptr::from_ref(self.pool.header()).addr()
     }
 
     /// The secretly seeded hash that stands in for a key. `kind` keeps types of key apart.
     #[inline(always)]
     pub fn hash(&self, kind: u8, key: &[u8]) -> u64 {
-        rapidhash_v3_inline::<true, false, false>(key, &self.secrets) ^ u64::from(kind)
+        self.salted(self.pool.hash(key) ^ u64::from(kind))
+    }
+
+    /// Turns the hash of a key alone into its hash in this table, or back.
+    #[inline(always)]
+    pub fn salted(&self, hash: u64) -> u64 {
+        hash ^ self.salt
     }
 
     #[inline(always)]
@@ -126,62 +136,128 @@ impl Table {
     /// Who this process is to the table, or 0 if it cannot take part.
     #[inline(always)]
     pub fn member(&self) -> u64 {
-        self.memory.member().unwrap_or(0)
+        self.pool.memory.member().unwrap_or(0)
     }
 
     pub fn is_dead(&self, member: u64) -> bool {
-        self.memory.is_dead(member)
+        self.pool.memory.is_dead(member)
+    }
+
+    /// Only for a table that `is_own`.
+    #[inline(always)]
+    pub fn count(&self, count: Count, amount: u64) {
+        self.tally.add(count, amount);
+    }
+
+    pub fn totals(&self) -> [u64; 4] {
+        self.limit().map(Limit::totals).unwrap_or_default()
     }
 
     pub fn evicted(&self) -> u64 {
-        self.header().evicted.get()
+        self.limit().map_or(0, |limit| limit.get(Field::Evicted))
+    }
+
+    /// Gives up every key's space, for a limit that nothing can name again.
+    pub fn discard(&self) {
+        _ = (self.pool).locked(|| {
+            self.limit()
+                .inspect(|it| it.raise(Flag::Discarded))
+                .map(drop)
+        });
+    }
+
+    /// The hashes of the keys that are recovering, paused or holding permits. Takes no lock.
+    pub fn live_keys(&self, clock: &Clock) -> impl Iterator<Item = u64> {
+        let (pool, now) = (&*self.pool, clock.exact_now());
+        if let Some(limit) = self.limit().filter(|it| it.has(Flag::ManualClock)) {
+            limit.set(Field::ManualTime, now);
+        }
+        let records = self.limit().map_or(0, |limit| limit.get(Field::Keys));
+        let is_own = |record: &&Record| {
+            record.glance().kind() == Kind::Key
+                && pool.limit_of(record).is_some_and(|it| it.link == self.link)
+        };
+        (pool.each_object().map(|(_, record)| record).filter(is_own))
+            .take(usize::try_from(records).unwrap_or(usize::MAX))
+            .filter(move |it| pool.standing_of_key(it, it.state(), now) != Standing::Spare)
+            .map(|record| record.hash.get())
+    }
+
+    /// Overlaps the cache misses of lookups that are about to be made.
+    #[inline(always)]
+    pub fn warm<'a>(lookups: impl Iterator<Item = (&'a Self, u64)> + Clone) {
+        for (table, hash) in lookups.clone() {
+            prefetch(table.pool.head(hash));
+        }
+        for (Self { pool, .. }, hash) in lookups {
+            prefetch(pool.head(hash).and_then(|head| pool.slot(head.get())));
+        }
+    }
+
+    /// `find`, which remembers the record for no key. The record may be another key's by now.
+    #[inline(always)]
+    fn find_quickly(&self, hash: u64) -> Option<&Record> {
+        let (keyless, last) = &self.keyless;
+        if hash != *keyless {
+            return self.pool.find(hash);
+        }
+        // SAFETY: the pointer is null or one of the pool's slots, which never move.
+        let remembered = unsafe { last.load(Acquire).as_ref() };
+        match remembered {
+            Some(record) if record.hash.get() == hash => Some(record),
+            _ => self.find_keyless(),
+        }
+    }
+
+    #[cold]
+    fn find_keyless(&self) -> Option<&Record> {
+        let record = self.pool.find(self.keyless.0)?;
+        (self.keyless.1).store(std::ptr::from_ref(record).cast_mut(), Release);
+        Some(record)
     }
 
     /// `update` for the usual case: a known key with one entry and no race. Otherwise None.
     #[inline(always)]
     pub fn update_quickly<S: Step>(&self, hash: u64, step: &S) -> Option<S::Output> {
-        let record = self
-            .find_quickly(hash)
-            .filter(|record| record.block.get() == 0)?;
+        let record = (self.find_quickly(hash)).filter(|record| record.ring() == 0)?;
         let state = record.glance();
         if state.form() != Form::Inline || record.hash.get() != hash {
             return None;
         }
-        let (output, left) = InlineUsage::run(state.entry(), 0, step);
-        match !left.overflowed && record.commit(state, left.entry) {
+        let (output, left) = InlineUsage::run(state.entry(), 0, step, false);
+        match !left.overflowed && record.commit(state, left.entry, S::is_refusal(&output)) {
             true => Some(output),
             false => None,
         }
     }
 
-    /// Applies `step` to a key atomically. A step that changes nothing writes nothing.
+    /// Applies `step` to a key atomically.
     #[inline(always)]
     pub fn update<S: Step>(
         &self,
         hash: u64,
         step: &S,
-        recycling: &dyn Recycling,
+        clock: &Clock,
     ) -> Result<S::Output, Unavailable> {
-        let mut found = self.find(hash);
         loop {
             // The state is read before the hash, so a swap succeeds only on this key's record.
-            let current = found.map(|record| (record, record.state()));
+            let current = self.pool.find(hash).map(|record| (record, record.state()));
             let current = current.filter(|(record, _)| record.hash.get() == hash);
             let output = match current.map(|(record, state)| (record, state, state.form())) {
                 Some((record, state, Form::Inline)) => self.update_inline(record, state, step),
                 Some((record, state, Form::Listed | Form::Locked)) => {
                     self.update_listed(record, state, step)
                 }
-                None | Some((_, _, Form::Vacant)) => self.insert(hash, step, recycling),
+                None | Some((_, _, Form::Vacant)) => self.insert(hash, step, clock),
             };
-            match output.inspect_err(|why| self.tell_unavailable(*why))? {
-                Some(output) => return Ok(output),
-                None => found = self.find(hash),
+            self.tell_if_evicting();
+            if let Some(output) = output.inspect_err(|why| self.tell_unavailable(*why))? {
+                return Ok(output);
             }
         }
     }
 
-    /// This and the next two return None if the record changed and the caller must look again.
+    /// This and the next ones return None if the record changed and the caller must look again.
     #[inline(always)]
     fn update_inline<S: Step>(
         &self,
@@ -189,14 +265,17 @@ impl Table {
         state: State,
         step: &S,
     ) -> Result<Option<S::Output>, Unavailable> {
-        let paused_until = self.paused_until(record);
-        let (output, left) = InlineUsage::run(state.entry(), paused_until, step);
-        // With no room for a ring, what the step made of one entry stands.
-        if left.overflowed && self.spill(record, state)? {
-            return Ok(None);
+        let paused_until = self.pool.paused_until(record);
+        let (mut output, mut left) = InlineUsage::run(state.entry(), paused_until, step, false);
+        if left.overflowed {
+            if self.spill(record, state)? {
+                return Ok(None);
+            }
+            (output, left) = InlineUsage::run(state.entry(), paused_until, step, true);
         }
-        // The pause may have been read from a block that had just changed hands.
-        let settled = self.paused_until(record) == paused_until && record.commit(state, left.entry);
+        // The pause may have been read from a ring that had just changed hands.
+        let settled = self.pool.paused_until(record) == paused_until
+            && record.commit(state, left.entry, S::is_refusal(&output));
         Ok(settled.then_some(output))
     }
 
@@ -207,7 +286,7 @@ impl Table {
         state: State,
         step: &S,
     ) -> Result<Option<S::Output>, Unavailable> {
-        let member = self.memory.member().ok_or(Unavailable::Stalled)?;
+        let member = self.pool.memory.member().ok_or(Unavailable::Stalled)?;
         let lock = |state: State| {
             let (time, count) = (state.entry().time, member);
             record.swap_state(state, state.with(Form::Locked, Entry { time, count }))
@@ -215,19 +294,19 @@ impl Table {
         let mut unlocked = state;
         if state.form() != Form::Listed || !lock(state) {
             let attempt = |dead| match record.state() {
-                now if !now.same_tenancy(state) || now.form() == Form::Inline => Ok(None),
+                now if !now.same_tenancy(state) || !now.has_entries_in_ring() => Ok(None),
                 now if now.form() == Form::Locked && now.entry().count != dead => {
                     Err(now.entry().count)
                 }
                 now => lock(now).then_some(Some(now)).ok_or(0),
             };
-            match lock::acquire(&self.memory, &self.grudge, attempt)? {
+            match lock::acquire(&self.pool.memory, &self.pool.grudge, attempt)? {
                 Some(now) => unlocked = now,
                 None => return Ok(None),
             }
         }
         let (time, count) = (unlocked.entry().time, lock::ABANDONED);
-        Ok(self.abandoning_on_panic(
+        Ok(self.pool.abandoning_on_panic(
             member,
             #[inline(always)]
             || self.update_ring(record, unlocked, step),
@@ -240,9 +319,9 @@ impl Table {
     fn update_ring<S: Step>(&self, record: &Record, state: State, step: &S) -> Option<S::Output> {
         let mut total = state.entry().count;
         if state.form() == Form::Locked {
-            total = self.ring(record, 0).map_or(0, |ring| ring.sum());
+            total = self.pool.ring(record, 0).map_or(0, |ring| ring.sum());
         }
-        let Some(mut usage) = self.ring(record, total) else {
+        let Some(mut usage) = self.pool.ring(record, total) else {
             record.set_state(state.with(Form::Inline, Entry::default()));
             return None;
         };
@@ -254,7 +333,7 @@ impl Table {
             Form::Inline
         };
         let (time, count) = (usage.newest().time, usage.total());
-        record.set_state(state.with(form, Entry { time, count }));
+        record.set_state(state.after(form, Entry { time, count }, S::is_refusal(&output)));
         Some(output)
     }
 
@@ -263,149 +342,115 @@ impl Table {
         &self,
         hash: u64,
         step: &S,
-        recycling: &dyn Recycling,
+        clock: &Clock,
     ) -> Result<Option<S::Output>, Unavailable> {
-        let inserted = self.locked(|| {
+        self.pool.locked(|| {
             if self.find_in_use(hash).is_some() {
                 return Ok(None);
             }
-            let (output, left) = InlineUsage::run(Entry::default(), 0, step);
+            let (output, left) = InlineUsage::run(Entry::default(), 0, step, false);
             if left.entries() > 0 {
-                self.add(hash, left.entry, recycling)?;
+                self.add(hash, left.entry, clock)?;
             }
             Ok(Some(output))
-        });
-        self.tell_if_evicting();
-        inserted?
+        })?
     }
 
-    /// Under the table's lock, where a miss is certain.
+    /// Under the pool's lock, where a miss is certain.
+    #[inline(always)]
     fn find_in_use(&self, hash: u64) -> Option<&Record> {
-        self.find(hash)
-            .filter(|record| record.state().form() != Form::Vacant)
+        (self.pool.find(hash)).filter(|record| record.state().form() != Form::Vacant)
     }
 
-    fn add(
-        &self,
-        hash: u64,
-        entry: Entry,
-        recycling: &dyn Recycling,
-    ) -> Result<&Record, Unavailable> {
-        // A new record goes ahead of any vacant one that a killed process left under this hash.
-        let (link, record) = self
-            .vacant_record(hash, recycling)
-            .ok_or(Unavailable::Full)?;
-        self.link(link, record, hash).ok_or(Unavailable::Full)?;
-        record.set_state(record.state().with(Form::Inline, entry));
+    fn add(&self, hash: u64, entry: Entry, clock: &Clock) -> Result<&Record, Unavailable> {
+        let (pool, limit) = (&*self.pool, self.limit().ok_or(Unavailable::Full)?);
+        if let Clock::Manual(_) = clock {
+            limit.set(Field::ManualTime, clock.now());
+        }
+        let need = Need {
+            limit: self.link,
+            keep: 0,
+            hash,
+        };
+        pool.grow_chains()?;
+        let link = match limit.get(Field::Keys) < u64::from(self.max_keys) {
+            true => pool.allocate(0, need)?,
+            false => pool.replace_a_key(need)?,
+        };
+        let record = pool.slot(link).ok_or(Unavailable::Full)?;
+        // Counted first: a limit must outlast its keys, even if this process is killed.
+        limit.add(Field::Keys, 1);
+        limit.add(Field::Slots, 1);
+        let state = record.glance();
+        if state.kind() != Kind::Nothing {
+            record.set_state(state.vacated());
+        }
+        record.owner.set(self.link);
+        // It goes ahead of any vacant record that a killed process left under this hash.
+        pool.link(link, record, hash).ok_or(Unavailable::Full)?;
+        record.set_state(record.glance().with(Form::Inline, entry));
         Ok(record)
     }
 
-    /// Moves a key's one entry to its block, to make room for a second. False if it cannot.
+    /// Moves a key's one entry to a ring, to make room for a second. False if it cannot.
     #[cold]
     fn spill(&self, record: &Record, state: State) -> Result<bool, Unavailable> {
-        self.locked(|| {
+        let room = self.pool.locked(|| {
             // Nobody reads the ring of an inline key, and only this lock's holder can list it.
             if record.state() == state {
-                self.ensure_block(record)?;
-                self.ring(record, 0)?.restart(state.entry());
+                self.pool.ensure_ring(record).ok()?;
+                self.pool.ring(record, 0)?.restart(state.entry());
                 record.swap_state(state, state.with(Form::Listed, state.entry()));
             }
             Some(())
-        })
-        .map(|room| room.is_some())
+        });
+        room.map(|room| room.is_some())
     }
 
     /// Extends a key's pause to `until`, or with None ends it.
-    pub fn pause(
-        &self,
-        hash: u64,
-        until: Option<u64>,
-        recycling: &dyn Recycling,
-    ) -> Result<(), Unavailable> {
-        let paused = self.locked(|| {
+    pub fn pause(&self, hash: u64, until: Option<u64>, clock: &Clock) -> Result<(), Unavailable> {
+        let paused = self.pool.locked(|| {
             let record = match (self.find_in_use(hash), until) {
                 (Some(record), _) => record,
-                (None, Some(_)) => self.add(hash, Entry::default(), recycling)?,
+                (None, Some(_)) => self.add(hash, Entry::default(), clock)?,
                 (None, None) => return Ok(()),
             };
-            let until = until.map_or(0, |until| until.max(self.paused_until(record)));
-            self.set_paused_until(record, until)
-                .ok_or(Unavailable::Full)
+            let until = until.map_or(0, |until| until.max(self.pool.paused_until(record)));
+            self.pool.set_paused_until(record, until)
         });
         self.tell_if_evicting();
         paused?
     }
 
-    /// Runs `change` under the table's lock. It must not wait for a record's lock.
-    #[inline(always)]
-    pub(super) fn locked<R>(&self, change: impl FnOnce() -> R) -> Result<R, Unavailable> {
-        let member = self.memory.member().ok_or(Unavailable::Stalled)?;
-        let lock = &self.header().lock;
-        if !lock.swap_if(0, member) {
-            let attempt = |dead| match lock.get() {
-                holder if (holder == 0 || holder == dead) && lock.swap_if(holder, member) => {
-                    Ok(holder)
-                }
-                holder => Err(holder),
-            };
-            if lock::acquire(&self.memory, &self.grudge, attempt)? != 0 {
-                self.finish_split();
-            }
-        }
-        let result = self.abandoning_on_panic(member, change, || lock.set(lock::ABANDONED));
-        lock.set(0);
-        Ok(result)
-    }
-
-    /// If `work` panics, `abandon` leaves its lock as a dead process would, to be repaired.
-    #[inline(always)]
-    fn abandoning_on_panic<R>(
-        &self,
-        member: u64,
-        work: impl FnOnce() -> R,
-        abandon: impl FnOnce(),
-    ) -> R {
-        let guard = scopeguard::guard((), |()| {
-            if self.member() == member {
-                abandon();
-            }
-        });
-        let result = work();
-        scopeguard::ScopeGuard::into_inner(guard);
-        result
-    }
-
     #[inline(always)]
     fn tell_if_evicting(&self) {
-        if self.evicted() > 0
-            && !self.told_full.load(Relaxed)
-            && !self.told_full.swap(true, Relaxed)
-        {
-            host::warn(&format!(
-                "the limit {:?} is full at {} keys, so new keys now replace the least used. \
-                 Raise max_keys, or give its store more space.",
-                self.label,
-                self.header().records.get(),
-            ));
+        if self.pool.first_evicted.load(Relaxed) != 0 {
+            let link = self.pool.first_evicted.swap(0, Relaxed);
+            if link != 0 {
+                host::warn(&format!(
+                    "{} is full, so new keys now replace its least used. \
+                     Raise max_keys, or give its store more space.",
+                    self.describe(link),
+                ));
+            }
         }
     }
 
     #[cold]
     fn tell_unavailable(&self, why: Unavailable) {
         if !self.told_unavailable.swap(true, Relaxed) {
-            host::warn(&format!(
-                "the limit {:?} is refusing calls: {why}",
-                self.label
-            ));
+            let effect = match why {
+                Unavailable::Full => "is letting new keys pass uncounted",
+                _ => "is refusing calls",
+            };
+            host::warn(&format!("{} {effect}: {why}", self.describe(self.link)));
         }
     }
-}
 
-impl std::fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Stalled => "a stopped process holds one of its locks",
-            Self::Full => "it has no room left, and no key that it may evict",
-        })
+    fn describe(&self, link: u32) -> String {
+        match self.pool.limit(link).and_then(|limit| limit.text()) {
+            Some((_, name)) => format!("the limit {name:?}"),
+            None => "a private limit".into(),
+        }
     }
 }

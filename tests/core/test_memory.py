@@ -94,7 +94,6 @@ def test_memory_stays_flat_as_keys_and_limiters_come_and_go(run):
                     log.try_acquire_many(range(at * 10_000, (at + 1) * 10_000))
                     clock.advance(4)
             return resident()
-        settled = churn(range(10))
-        print(churn(range(10, 60)) - settled)
+        print(-churn(range(10)) + churn(range(10, 60)))
     """
     assert int(run(RESIDENT + program)) < 2**20

@@ -89,7 +89,7 @@ def test_a_forked_child_has_neither_its_parents_waiters_nor_its_permits(run, is_
                 try:
                     permits.release()
                 except RuntimeError:
-                    os._exit(permits.try_acquire() == {is_shared})
+                    os._exit(permits.try_acquire())
                 os._exit(2)
             assert not permits.peek()
         print("done")

@@ -41,11 +41,12 @@ def configure():
         ("[it] = (Concurrency(n) for n in [1])", True),
         ("def f(): return Concurrency(1, name='x')\nit = f()", True),
         ("def f(): return Concurrency(1)\nit = AllOf(f())", True),
-        ("def f(): return Concurrency(1)\nit = f()", False),
-        ("def f(): return Limiter.parse('1/s; 2/m')\nit = f()", False),
-        ("def f(): return [Concurrency(n) for n in [1]]\n[it] = f()", False),
-        ("def f():\n class A:\n  it = Concurrency(1)\n return A\nit = f().it", False),
-        ("it = (lambda: Concurrency(1))()", False),
+        ("def f(): return Concurrency(1)\nit = f()", True),
+        ("def f(): return Limiter.parse('1/s; 2/m')\nit = f()", True),
+        ("def f(): return [Concurrency(n) for n in [1]]\n[it] = f()", True),
+        ("def f():\n class A:\n  it = Concurrency(1)\n return A\nit = f().it", True),
+        ("it = (lambda: Concurrency(1))()", True),
+        ("def f():\n global it\n it = Concurrency(1)\nf()", False),
         ("it = Concurrency(1, clock=clock)", False),
         ("it = Concurrency(1, store=MemoryStore())", False),
     ],
@@ -62,7 +63,7 @@ def test_two_declarations_never_collide():
 
 def test_an_automatic_name_has_no_line_number_or_path():
     it = declared("\n\nclass Api:\n limit = FixedWindow(5, 60)", "shop.views")["Api"].limit
-    assert names_of(it) == ["shop.views:Api:FixedWindow(limit=5, window=60)#0"]
+    assert names_of(it) == ["shop.views:Api.limit"]
 
 
 def test_limiters_made_in_a_function_are_apart_and_freed_at_once():

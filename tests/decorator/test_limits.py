@@ -184,7 +184,7 @@ def test_scope_follows_the_declaration(clock):
 
         return repr(route.limiter)
 
-    assert f"shared as '{__name__}:at_module_level:" in repr(at_module_level.limiter)
+    assert f"shared as '{__name__}:at_module_level'" in repr(at_module_level.limiter)
     assert factory().count("shared") == 2
     assert factory().count("private") == 2
     assert factory(name="named").count("shared as 'named'") == 2

@@ -87,7 +87,7 @@ def test_forks_that_drop_privileges_find_their_root(script):
     source = """
         for _ in range(2):
             if os.fork() == 0:
-                import fcntl, subprocess, tidegate._stores.host.segments
+                import fcntl, subprocess, tidegate._placement.statements
                 os.setuid(65534)
                 limiter = tidegate.SlidingLog(100, 3600)
                 print(sum(limiter.try_acquire() for _ in range(60)))
@@ -97,7 +97,7 @@ def test_forks_that_drop_privileges_find_their_root(script):
     assert script(source) == [60, 40]
 
 
-def test_daemons_forked_from_one_launcher_are_servers_of_their_own(script):
+def test_forks_that_start_their_own_sessions_still_share(script):
     source = """
         for _ in range(2):
             if os.fork() == 0:
@@ -106,7 +106,7 @@ def test_daemons_forked_from_one_launcher_are_servers_of_their_own(script):
                 sys.exit()
             os.wait()
     """
-    assert script(source) == [60, 60]
+    assert script(source) == [60, 40]
 
 
 def test_a_parent_that_only_declares_removes_the_segment(script, places):

@@ -55,13 +55,14 @@ def test_a_filesystem_that_fills_up_in_use_crashes_nothing(start, mounts):
     peer("limiter = SlidingLog(100, 3600); limiter.hit('throttled', 100)")
     assert peer(FILL) == 0
     peer("limiter.try_acquire_many(range(100_000))")
-    assert peer("sum(limiter.try_acquire('busy') for _ in range(1000))") == 100
+    for key in range(-40, 0):  # Each one's entries take the place of several keys.
+        assert peer(f"sum(limiter.try_acquire({key}) for _ in range(150))") == 100
+        peer(f"limiter.reset({key}); limiter.try_acquire_many(range(100))")
     assert not peer("limiter.try_acquire('throttled')")
 
-    # A limit first used now cannot be shared. It holds in this process, and says so.
-    late = peer("[SlidingLog(1, 60, name=str(n)).hit() for n in range(20) for _ in 'ab'][-2:]")
-    assert [(one.allowed, one.degraded) for one in late] == [(True, True), (False, True)]
-    assert any("cannot share" in message for message in peer("logged"))
+    # A limit first used now takes its room from the one that holds the most.
+    late = peer("[SlidingLog(1, 60, name=str(n)).hit() for n in range(3) for _ in 'ab'][-2:]")
+    assert [(one.allowed, one.degraded) for one in late] == [(True, False), (False, False)]
 
 
 def test_with_nowhere_to_share_a_limit_is_degraded_and_a_named_store_raises(start, mounts):

@@ -11,6 +11,7 @@ from redis.crc import key_slot
 from tests.support.redis import redis_server, wait_until
 from tests.support.servers import free_port
 from tidegate import AllOf, Concurrency, FixedWindow, Limiter, SlidingLog, StoreUnavailable
+from tidegate._native import fingerprint
 
 from .test_settings import LEAST_ACL
 from .tools import scripts_run, under_load, wait_for_recovery
@@ -47,14 +48,14 @@ class Cluster:
 
     def owner(self, key):
         """The first owner of a user's key."""
-        return key_slot(f"s{key}".encode()) // SLOTS_A_NODE
+        return key_slot(fingerprint(f"s{key}".encode())) // SLOTS_A_NODE
 
     def key_on(self, node, stem="key"):
         return next(key for n in count() if self.owner(key := f"{stem}{n}") == node)
 
     def move(self, key):
         """Move a key's slot to the next node, and yield before each step."""
-        slot, source = key_slot(f"s{key}".encode()), self.owner(key)
+        slot, source = key_slot(fingerprint(f"s{key}".encode())), self.owner(key)
         target = (source + 1) % 3
         giver, taker = self.clients[source], self.clients[target]
         taker.execute_command("CLUSTER SETSLOT", slot, "IMPORTING", self.ids[source])
@@ -110,7 +111,7 @@ def test_a_long_batch_keeps_its_order_through_redirections(store, call):
 
 def test_members_with_one_key_are_one_script(cluster, store, call):
     limiter = Limiter.parse("9/minute; 20/hour; 50/day", store=store)
-    call(limiter.hit)
+    wait_until(lambda: call(limiter.peek) and not store._backend()._mover.is_needed)
     before = sum(map(scripts_run, cluster.clients))
     assert all(call(limiter.hit, key) for key in ("", "}", "{a}b", None))
     assert sum(map(scripts_run, cluster.clients)) - before == 4

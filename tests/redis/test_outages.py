@@ -144,11 +144,12 @@ def test_a_flushed_script_is_charged_once(open_store, server, call):
     limiter = FixedWindow(10, 3600, store=open_store(server.url, on_error="raise"))
     with server.client() as client:
         call(limiter.hit)
+        client.config_resetstat()
         client.script_flush()
         assert call(limiter.hit).remaining == 8
         client.script_flush()
         assert call(limiter.try_acquire_many, [None] * 9) == [True] * 8 + [False]
-        assert scripts_run(client) == 11
+        assert scripts_run(client) == 10
 
 
 def test_a_connection_closed_while_idle_is_no_outage(open_store, server, call, log):

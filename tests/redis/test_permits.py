@@ -12,7 +12,7 @@ import pytest
 from tests.support.redis import wait_until
 from tidegate import AllOf, Concurrency, FixedWindow, MemoryStore, StoreUnavailable
 
-from .tools import output_of, python, wait_for_recovery
+from .tools import output_of, python, usage_keys, wait_for_recovery
 
 OTHER_PROCESS = """
     import sys
@@ -28,7 +28,9 @@ def pool(store):
 
 def in_redis(client):
     """The permits that Redis counts, read with no call that could bring it news."""
-    leases = (lease for name in client.keys("*") for lease in client.zrangebyscore(name, 1, "+inf"))
+    leases = (
+        lease for name in usage_keys(client) for lease in client.zrangebyscore(name, 1, "+inf")
+    )
     return sum(int.from_bytes(lease[-6:], "little") for lease in leases)
 
 
@@ -61,13 +63,13 @@ def test_a_lease_lasts_as_long_as_its_holder(open_store, server, client):
         with limiter:
             process.kill()
             wait_until(lambda: limiter.peek().remaining == 2)
-    assert client.keys() == []
+    assert usage_keys(client) == []
 
 
 def test_a_dead_holders_key_expires(open_store, server, client):
     with holder(server, open_store(server.url), lease=0.5):
         pass
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_a_clean_exit_gives_permits_back_at_once(open_store, server, client):
@@ -75,7 +77,7 @@ def test_a_clean_exit_gives_permits_back_at_once(open_store, server, client):
         assert in_redis(client) == 2
         process.stdin.close()
         assert process.wait() == 0
-        assert client.keys() == []
+        assert usage_keys(client) == []
 
 
 def test_a_reset_elsewhere_is_not_undone_by_renewal(open_store, server, client):
@@ -96,7 +98,7 @@ def test_renewal_restores_what_a_restart_lost(open_store, server, client):
     with limiter.hold(cost=2):
         client.flushall()
         wait_until(lambda: in_redis(client) == 2)
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_a_thousand_leases_on_one_key_are_all_renewed(open_store, server, client):
@@ -105,7 +107,7 @@ def test_a_thousand_leases_on_one_key_are_all_renewed(open_store, server, client
     client.flushall()
     wait_until(lambda: in_redis(client) == 1000)
     limiter.release(cost=1000)
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_permits_from_before_an_outage_count_during_it(open_store, server, client, call):
@@ -117,7 +119,7 @@ def test_permits_from_before_an_outage_count_during_it(open_store, server, clien
     assert call(limiter.peek).remaining == 3
     assert in_redis(client) == 2
     client.config_set("min-replicas-to-write", 0)
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 @pytest.mark.parametrize("on_error", ["local", "allow"])
@@ -132,7 +134,7 @@ def test_permits_from_an_outage_count_after_it(open_store, server, client, on_er
             wait_for_recovery(limiter)
             assert not limiter.try_acquire()
         wait_until(lambda: limiter.peek().remaining == 2)
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
     server.stop()
     assert limiter.peek(cost=3)
 
@@ -169,7 +171,7 @@ def test_a_cancelled_grant_is_given_back_though_its_loop_ends(open_store, proxy,
         assert not task.done()
 
     asyncio.run(main())
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_a_cancelled_grant_that_arrives_after_its_undoing(open_store, proxy, client):
@@ -186,7 +188,7 @@ def test_a_cancelled_grant_that_arrives_after_its_undoing(open_store, proxy, cli
         wait_until(lambda: "cmdstat_zadd" in client.info("commandstats"))
 
     asyncio.run(main())
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_a_block_left_by_anyio_cancellation_gives_back_on_every_store(open_store, server, client):
@@ -202,7 +204,7 @@ def test_a_block_left_by_anyio_cancellation_gives_back_on_every_store(open_store
         assert scope.cancelled_caught
 
     anyio.run(main)
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
     assert here.peek().remaining == 3
 
 
@@ -232,7 +234,7 @@ def test_cancellation_at_any_step_leaks_nothing(open_store, server, client):
 
     asyncio.run(main())
     assert 1 < len(entered) < 400
-    wait_until(lambda: not client.keys())
+    wait_until(lambda: not usage_keys(client))
 
 
 def test_a_release_across_stores_is_all_or_none(open_store, server, call):
@@ -272,4 +274,4 @@ def test_a_forked_child_holds_nothing_and_has_its_own_connection(server, client)
             assert asyncio.run(limiter.hit_async())
     """
     assert output_of(code, server.url, os.getpid(), 3600) == "1"
-    assert client.keys() == []
+    assert usage_keys(client) == []

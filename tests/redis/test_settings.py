@@ -23,7 +23,7 @@ from .tools import output_of
 # The rule that docs/redis.md gives.
 LEAST_ACL = (
     "~shop:* +eval +evalsha +time +get +set +del +unlink +pexpire +zadd +zrem +zscore "
-    "+zrangebyscore"
+    "+zrangebyscore +scan"
 )
 
 
@@ -144,7 +144,7 @@ def test_the_variable_moves_an_unchanged_program(server):
     env = os.environ | {"TIDEGATE_STORE": f"{server.url}/2?prefix=shop&timeout=20"}
     assert [output_of(code, env=env) for _ in range(2)] == ["True True", "True False"]
     with server.client(db=2) as client:
-        assert len(client.keys("shop:*")) == 1
+        assert len(client.keys("shop:*}:*")) == 1
 
 
 @pytest.mark.parametrize("package", ["redis", "hiredis"])
@@ -184,10 +184,13 @@ def test_a_client_lends_its_settings(open_store, call, package):
 
 def test_a_clients_retries_are_not_inherited(open_store, proxy):
     store = open_store(redis.Redis("127.0.0.1", proxy.port), on_error="raise")
+    limiter = FixedWindow(10, 3600, store=store)
+    limiter.peek()
+    proxy.requests.clear()
     proxy.lose_reply = True
     with pytest.raises(StoreUnavailable):
-        FixedWindow(10, 3600, store=store).hit()
-    assert sum(b"local PEEK" in request for request in proxy.requests) == 1
+        limiter.hit()
+    assert sum(b"EVALSHA" in request for request in proxy.requests) == 1
 
 
 def test_a_unix_socket(open_store, call):

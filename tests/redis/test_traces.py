@@ -178,7 +178,7 @@ def test_a_log_extends_its_newest_entry_after_1024(store, client):
     for _ in range(1100):
         twins.clock.advance(1)
         twins.run(Op.CHARGE, {0: 1})
-    [name] = client.keys(f"{store._settings.prefix}:*")
+    [name] = client.keys(f"{store._settings.prefix}:*}}:*")
     assert client.strlen(name) == 6 + 1024 * 16
     for _ in range(80):
         twins.clock.advance(47)

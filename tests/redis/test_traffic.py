@@ -26,7 +26,7 @@ from tidegate._stores import remote
 from tidegate._stores.redis import node
 from tidegate.testing import ManualClock
 
-from .tools import output_of, scripts_run
+from .tools import output_of, scripts_run, usage_keys
 
 
 @pytest.fixture
@@ -54,11 +54,12 @@ def test_nothing_connects_before_the_first_call(open_store, proxy):
     assert proxy._sockets[1:] == []
 
 
-def test_a_decision_is_one_round_trip_from_the_first(open_store, proxy, counted, call):
+def test_a_decision_is_one_round_trip(open_store, proxy, counted, call):
     store = open_store(proxy.url)
     kinds = (TokenBucket, LeakyBucket, FixedWindow, SlidingWindow, SlidingLog)
     members = [Concurrency(9, store=store), *(kind(9, 60, store=store) for kind in kinds)]
     mixed = AllOf(SlidingLog(9, 60, store=MemoryStore()), members[1])
+    AllOf(*members).peek(), counted()  # This lists the limits, and looks for older keys.
     for limiter in (*members, AllOf(*members), mixed):
         assert call(limiter.hit)
         assert counted() == 1
@@ -70,7 +71,10 @@ def test_a_decision_is_one_round_trip_from_the_first(open_store, proxy, counted,
 
 
 def test_a_batch_is_one_write(open_store, proxy):
-    limiter = SlidingLog(2, 60, store=open_store(proxy.url))
+    store = open_store(proxy.url)
+    limiter = SlidingLog(2, 60, store=store)
+    SlidingLog(2, 60, name="another", store=store).peek()
+    proxy.requests.clear()
     assert limiter.try_acquire_many(["a", "b"] * 10) == [True] * 4 + [False] * 16
     assert len(proxy.requests) == 1
 
@@ -202,6 +206,7 @@ class TestRememberedRefusals:
     @pytest.mark.parametrize("rate", ["2/hour", "2/hour; 50/day"])
     def test_a_flood_does_not_reach_redis(self, store, counted, call, rate):
         limiter = Limiter.parse(rate, store=store)
+        limiter.peek(), counted()
         decisions = [call(limiter.hit, "k") for _ in range(200)]
         assert counted() == 3
         waits = [decision.retry_after for decision in decisions[2:]]
@@ -263,6 +268,7 @@ class TestRememberedRefusals:
             Concurrency(1, store=store),
             SlidingLog(1, 9, store=store, clock=ManualClock()),
         ):
+            limiter.peek(), counted()
             assert [limiter.try_acquire() for _ in range(5)] == [True] + [False] * 4
             assert counted() == 5
             limiter.reset()
@@ -287,13 +293,13 @@ def test_a_reset_on_another_host_is_seen_within_250_ms(open_store, server):
 class TestKeys:
     @staticmethod
     def names(client, store):
-        return client.keys(f"{store._settings.prefix}:*")
+        return usage_keys(client, store._settings.prefix)
 
     def test_the_documented_layout(self, open_store, server):
         limiter = SlidingLog(100, 60, name="api", store=open_store(server.url, prefix="shop"))
-        limiter.hit("user:42")
+        limiter.hit("203.0.113.7")
         with server.client() as client:
-            [name] = client.keys()
+            [name] = usage_keys(client)
         assert f"`{name.decode()}`" in (Path(__file__).parents[2] / "docs/redis.md").read_text()
 
     def test_any_key_is_short_text_of_its_own(self, client, store):
@@ -343,3 +349,24 @@ class TestKeys:
         assert (before + rest) // window < (after + rest) // window or (
             before + rest
         ) % window < 1e-3
+
+
+def test_no_credential_is_stored(open_store, server):
+    limiter = SlidingLog(1, 60, store=open_store(server.url))
+    for key in ("hunter2", "Bearer hunter2" * 9, ("/login", "hunter2"), b"hunter2"):
+        limiter.try_acquire_many([key, key])
+        limiter.pause(key, seconds=60)
+    with server.client() as client:
+        assert len(usage_keys(client)) >= 3
+        assert not any(b"hunter2" in name + client.dump(name) for name in client.keys("*"))
+
+
+def test_the_catalogue_lists_limits_and_expires(open_store, server):
+    store = open_store(server.url, prefix="shop")
+    SlidingLog(5, 3600, name="slow", store=store).hit()
+    TokenBucket(5, 9, name="quick", store=store).hit()
+    with server.client(decode_responses=True) as client:
+        listed = [entry.split("\n")[1:] for entry in client.zrange("shop:2:{limits}", 0, -1)]
+        assert [name for _, name in listed] == ["quick", "slow"]
+        assert listed[1][0] == "SlidingLog(limit=5, window=3600)"
+        assert 3600 < client.ttl("shop:2:{limits}") < 4300

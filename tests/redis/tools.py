@@ -10,6 +10,11 @@ from textwrap import dedent
 from tests.support.redis import wait_until
 
 
+def usage_keys(client, prefix="*"):
+    """Every key but the catalogue."""
+    return client.keys(f"{prefix}:*}}:*")
+
+
 def scripts_run(client):
     stats = client.info("commandstats")
     rows = [stats.get(f"cmdstat_{name}", {}) for name in ("eval", "evalsha")]

@@ -74,8 +74,8 @@ for path in sys.argv[1:]:
 def test_fastapi_names_lazy_middleware_the_same_whatever_request_comes_first():
     first = sorted(output_of(MOUNTED, "/a/", "/b/").splitlines())
     assert first == sorted(output_of(MOUNTED, "/bgain/7/", "/a/").splitlines())
-    assert "shared as 'tidegate.asgi:middleware@/a:SlidingLog" in first[0]
-    assert "shared as 'tidegate.asgi:middleware@/b:SlidingLog" in first[1]
+    assert "middleware > /a'" in first[0]
+    assert "middleware > /b'" in first[1]
 
 
 def test_a_framework_loaded_after_a_refusal_still_answers_429():

@@ -16,7 +16,7 @@ from .._guarding.misplaced import note_limited
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter
 from .._native import Grant, Patience
-from .._placement.rules import hand_to_function
+from .._placement.rules import hand_to_decorator, hand_to_function
 from .wrappers import ANY_PARAMETERS, Shape, parameters_of, write_wrapper
 
 
@@ -47,6 +47,7 @@ class Guard:
         self._patience = Patience(wait, observer.dry_run)
         self.observer = observer
         self._may_sleep = wait is not False or any(it.paces for it in limiter._policies)
+        hand_to_decorator(limiter._members, self._key)
 
     def wrap(self, function: Any, /) -> Any:
         if isinstance(function, classmethod | staticmethod):
@@ -60,7 +61,7 @@ class Guard:
         self._check_kind(function, kind)
         wrapper = write_wrapper(function, *self._plan(function, kind))
         wrapper.limiter = self.limiter
-        hand_to_function(self.limiter._members, function)
+        hand_to_function(self.limiter._members, function, self._key)
         note_limited(function, caller())
         return wrapper
 

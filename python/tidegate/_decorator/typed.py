@@ -13,7 +13,7 @@ P = ParamSpec("P")
 Bound = ParamSpec("Bound")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
-Owner = TypeVar("Owner")
+Instance = TypeVar("Instance")
 
 
 class _Wrapper(Protocol):
@@ -39,7 +39,10 @@ class Limited(_Wrapper, Protocol[P, R_co]):
     # method for one too, so the result can be called either way.
     @overload
     def __get__(
-        self: "Limited[Concatenate[Owner, Bound], R]", instance: Owner, owner: type | None = None, /
+        self: "Limited[Concatenate[Instance, Bound], R]",
+        instance: Instance,
+        owner: type | None = None,
+        /,
     ) -> "LimitedMethod[Bound, R]": ...
 
     @overload

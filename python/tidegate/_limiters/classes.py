@@ -180,7 +180,7 @@ class AllOf(Limiter):
     """Spends on every member or on none. Members keep their own state and stay usable alone.
 
     For named members, `key` and `cost` may be mappings. `name`, `store` and `clock` apply to the
-    members that have none of their own and are not yet in use.
+    members that have none of their own.
     """
 
     __slots__ = ()

@@ -2,60 +2,94 @@
 
 from weakref import WeakKeyDictionary
 
-from .._native import Binding, Budget, Policy, Table
+from .._native import Binding, Budget, Owner, Policy, Table
 from .._stores.host.store import SERVER_STORE
 from .._stores.remote import RemoteStore
-from .._stores.store import LocalStore, MemoryStore, Store
+from .._stores.store import Filing, LocalStore, MemoryStore, Store
 from .members import Member, Members
 from .settings import PROCESS
 
-_own_tables: WeakKeyDictionary[object, Table] = WeakKeyDictionary()
+_THIS_PROCESS = MemoryStore()
+_tallies: WeakKeyDictionary[object, Owner] = WeakKeyDictionary()
 
 
 def bind(members: Members, all_of: object | None) -> Binding:
     """`all_of` is the limiter, if it has counts apart from its members'."""
     sandbox = PROCESS.sandbox
     budgets, tables, stores = zip(*(_budget(member) for _, member in members), strict=True)
-    reaches_others = [not isinstance(store, MemoryStore | None) for store in stores]
+    reaches_others = [not isinstance(store, MemoryStore) for store in stores]
     if all_of is None:
         tally = tables[0]
-    elif all(reaches_others):
+    elif all(reaches_others) and all(member.placement.name for _, member in members):
         home = stores[0] if isinstance(stores[0], LocalStore) else SERVER_STORE
-        tally, _ = home._table(f"all_of/{sorted(member.identity for _, member in members)}")
+        tally, _ = home._table(Filing(f"all_of/{sorted(it.identity for _, it in members)}"))
     else:
-        tally = _own_table(all_of, "AllOf", 1)
+        owner = _tallies.setdefault(all_of, Owner())
+        tally = _own_table(owner, _stand_in() or _THIS_PROCESS, Filing(f"own/{owner.identity}"))[0]
     clocks = (member.placement.clock for _, member in members if member.placement.clock)
     return Binding(
         budgets, tally, next(clocks, sandbox.clock if sandbox else None), any(reaches_others)
     )
 
 
-def _budget(member: Member) -> tuple[Budget, Table, Store | None]:
+def _budget(member: Member) -> tuple[Budget, Table, Store]:
+    """A limiter that was used before it got its name takes its usage along."""
+    budget, table, store = _look_up(member)
+    if not PROCESS.switched_off:
+        if member.budget and member.filed_as != member.identity:
+            member.budget.hand_keys_to(budget)
+        member.budget, member.filed_as = budget, member.identity
+    return budget, table, store
+
+
+def _look_up(member: Member) -> tuple[Budget, Table, Store]:
     policy, placement, sandbox = member.policy, member.placement, PROCESS.sandbox
     clock = placement.clock or (sandbox.clock if sandbox else None)
-    store, degraded = None, False
-    member.in_use = True
-    if PROCESS.switched_off:
-        policy, table = Policy("off", (policy.limit,)), Table("disabled", 1)
-    elif placement.name is None:
-        sized_by = placement.store if isinstance(placement.store, LocalStore) else SERVER_STORE
-        table = _own_table(member, "a private limit", sized_by._max_keys)
-    elif sandbox:
+    filing = Filing(member.identity, placement.name, policy, clock is not None)
+    if memory := _stand_in():
         namespace = placement.store._namespace if placement.store else id(placement.clock)
-        table, _ = sandbox.store._table(f"{member.identity}@{namespace}")
-    elif isinstance(store := placement.home, RemoteStore):
+        table, _ = memory._table(filing.at(namespace))
+        policy = Policy("off", (policy.limit,)) if PROCESS.switched_off else policy
+        return Budget(policy, table, clock), table, memory
+    store, former = placement.home, member.former_identity
+    if store is None:
+        store, table = _private_table(member, filing)
+        budget = Budget(policy, table, clock)
+    elif isinstance(store, RemoteStore):
         placement.checked()
         # This host's stand-in keeps the counts, and the limit itself during an outage.
-        table, _ = SERVER_STORE._table(f"{member.identity}@{store._namespace}")
-        stored = store._stored(member.identity)
-        return Budget(policy, table, clock, False, store, stored), table, store
+        table, _ = SERVER_STORE._table(filing.at(store._namespace))
+        budget = Budget(policy, table, clock, False, store, store._stored(filing, former))
+        SERVER_STORE._migrate(former and f"{former}@{store._namespace}", budget, filing)
     else:
         assert isinstance(store, LocalStore)
-        table, degraded = store._table(member.identity)
-    return Budget(policy, table, clock, degraded), table, store
+        table, degraded = store._table(filing)
+        budget = Budget(policy, table, clock, degraded)
+        store._migrate(former, budget, filing)
+    return budget, table, store
 
 
-def _own_table(owner: object, label: str, max_keys: int) -> Table:
-    kept = PROCESS.sandbox.own_tables if PROCESS.sandbox else _own_tables
-    fresh = Table(label, max_keys)
-    return fresh if PROCESS.switched_off else kept.setdefault(owner, fresh)
+def _stand_in() -> MemoryStore | None:
+    """The memory that takes the place of every store, in a test."""
+    if PROCESS.switched_off:
+        return MemoryStore()
+    return PROCESS.sandbox.store if PROCESS.sandbox else None
+
+
+def _private_table(member: Member, filing: Filing) -> tuple[LocalStore, Table]:
+    """In the server's segment, where a forked child that inherits the object finds it."""
+    own = member.placement
+    store = own.store or (own.clock._store if own.clock else SERVER_STORE)
+    assert isinstance(store, LocalStore)
+    if not member.is_alone:
+        table, member.is_alone = _own_table(member.owner, store, filing)
+        if not member.is_alone:
+            return store, table
+    return _THIS_PROCESS, _own_table(member.owner, _THIS_PROCESS, filing)[0]
+
+
+def _own_table(owner: Owner, store: LocalStore, filing: Filing) -> tuple[Table, bool]:
+    table, degraded = store._table(filing)
+    if not (degraded or PROCESS.sandbox or PROCESS.switched_off):
+        owner.keep(table)
+    return table, degraded

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
-from .._native import Policy, rebind_all
+from .._native import Budget, Owner, Policy, rebind_all
 from .._stores.host.server import settle_server
 from .._stores.host.store import SERVER_STORE
 from .._stores.store import MemoryStore, Store, checked_name
@@ -15,12 +16,14 @@ from .settings import PROCESS, default_store
 
 
 class Placement(NamedTuple):
-    """With no name, the state is private to the object."""
+    """With no name, the state is the object's own."""
 
     name: str | None = None
     automatic: bool = False
     store: Store | None = None
     clock: ManualClock | None = None
+    #: The automatic name under which an earlier release may have stored it.
+    former: str | None = None
 
     @classmethod
     def given(cls, name: object, store: object, clock: object) -> Placement:
@@ -61,26 +64,39 @@ class Placement(NamedTuple):
 class Member:
     """A limiter has one, and an `AllOf` those of its limiters. Only this package moves one."""
 
-    __slots__ = ("__weakref__", "in_use", "placement", "policy")
+    __slots__ = ("budget", "filed_as", "is_alone", "made_in", "owner", "placement", "policy")
 
     def __init__(self, policy: Policy, placement: Placement) -> None:
         self.policy = policy
         self.placement = placement.checked()
-        #: Whether a call has looked up its state.
-        self.in_use = False
+        self.owner = Owner()
+        #: The state that a call last looked up, and its identity then.
+        self.budget: Budget | None = None
+        self.filed_as = ""
+        #: Whether it is private, and found no segment to live in.
+        self.is_alone = False
+        #: The function that made it at start-up, until it is handed on.
+        self.made_in: CodeType | None = None
 
     def move(self, placement: Placement) -> None:
-        if placement != self.placement:
-            self.placement = placement.checked()
-            if self.in_use:
-                rebind_all()
+        before, self.placement = self.placement, placement.checked()
+        if before[:-1] != placement[:-1] and (self.budget or PROCESS.switched_off):
+            rebind_all()
 
     @property
     def identity(self) -> str:
         """What a store files it under. Amounts are left out, so that they can change."""
+        name = self.placement.name
+        return f"own/{self.owner.identity}" if name is None else self._identity_as(name)
+
+    @property
+    def former_identity(self) -> str | None:
+        name = self.placement.given_name or self.placement.former
+        return name and self._identity_as(name)
+
+    def _identity_as(self, name: str) -> str:
         # A manual clock's readings mean nothing on the system clock.
-        manual = ":manual" if self.placement.clock else ""
-        return f"{self.policy.shape}{manual}/{self.placement.name}"
+        return f"{self.policy.shape}{':manual' if self.placement.clock else ''}/{name}"
 
     def __repr__(self) -> str:
         if (store := self.placement.home) is None:

@@ -1,20 +1,33 @@
 """Which budget a limit gets, by how it is declared and what it is handed to."""
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from .._base.frames import caller
+from .._base.frames import caller, is_top_level, written_as
+from .._base.lazy import load
+from .._stores.migrations import names_1
+from .._stores.migrations.names_1 import FormerNamer
 from .members import Member, Members, Placement
-from .names import Namer, is_top_level, name_for_function, name_of_place, next_name
+from .modules import module_name
+from .names import Site, is_in_view, site_at_start_up, site_in_function
+
+_decorated: set[object] = set()
 
 
 def declare(members: Members) -> None:
     """For a limiter that the user's code has just made."""
+    if not (unsettled := [it for it in members if _may_share(it[1]) or not it[1].placement.former]):
+        return
     frame = caller()
-    top_level = is_top_level(frame)
-    for _, member in members:
-        if (top_level or member.placement.store) and not member.in_use:
-            _share(member, partial(next_name, frame))
+    for label, member in unsettled:
+        former = names_1.of_limiter(frame, member.placement.store is not None)
+        _note_former_names([(label, member)], former)
+        if _may_share(member):
+            site = site_at_start_up(frame, former)
+            if member.placement.store and not site:
+                site = site_in_function(frame, former, numbered=True)
+            if site:
+                _name([(label, member)], site)
+                member.made_in = None if is_top_level(frame) else frame.f_code
 
 
 def combine(members: Members, given: Placement) -> None:
@@ -24,70 +37,116 @@ def combine(members: Members, given: Placement) -> None:
         for (_, member), name in zip(members, _names(given.name, members), strict=True)
     ]
     seen: set[object] = set()
-    for member, (name, _, store, clock) in moves:
-        state = (name, store._namespace if store else clock, member.policy.shape)
-        if member in seen or (name and state in seen):
+    for member, to in moves:
+        state = (to.name, to.store._namespace if to.store else to.clock, member.policy.shape)
+        if member in seen or (to.name and state in seen):
             raise ValueError(f"AllOf was given the state of {member!r} twice")
         seen.update((member, state))
     for member, placement in moves:
         member.move(placement)
 
 
-def hand_to_function(members: Members, function: object) -> None:
-    frame = caller()
-    for _, member in members:
-        # Moving one that is in use would forget what it has spent and who holds its permits.
-        if not member.in_use:
-            _share(member, partial(name_for_function, frame, function))
-            if member.placement.store:
-                _share(member, partial(next_name, frame))
+def hand_to_decorator(members: Members, key: object) -> None:
+    """Before it is put on any function, so that one which is put on several has its own name."""
+    frame, unknown = caller(), names_1.at(None, "")
+    if any(_may_share(member) for _, member in members):
+        site = site_at_start_up(frame, unknown)
+        if not site and is_in_view(frame):
+            site = site_in_function(frame, unknown, numbered=False)
+        if site:
+            _name(members, _keyed(site, key))
+
+
+def hand_to_function(members: Members, function: Any, key: object) -> None:
+    """A factory's first function is its workers' too. Later ones, as for each client, are not."""
+    frame, written = caller(), written_as(function)
+    place = (written, frame.f_code, frame.f_lasti, *(it.policy.shape for _, it in members))
+    is_first = written is not None and place not in _decorated
+    _decorated.add(place)
+    for label, member in members:
+        former = names_1.of_function(frame, function, member.placement.store is not None)
+        _note_former_names([(label, member)], former)
+        if _may_share(member) and (is_first or member.placement.store):
+            site = site_in_function(frame, former, numbered=True)
+            if written and is_first:
+                module = module_name(load("inspect").unwrap(function).__globals__)
+                name = function.__qualname__.replace(".<locals>", "")
+                site = site._replace(name=f"{module}:{name}")
+            _name([(label, member)], _keyed(site, key))
+        member.made_in = None
 
 
 def hand_to_client(members: Members, given: Placement) -> None:
     """Clients built at one place in the code keep one budget, however often that code runs."""
-    frame, seen = caller(), []
-    if given.store and not given.name:
-        policies = ", ".join(repr(member.policy) for _, member in members)
-        name = name_of_place(frame, policies if len(members) == 1 else f"AllOf({policies})")
-        for _, member in members:
-            member.move(given._replace(name=name, automatic=True))
-
-    def name_for(policy: str) -> str:
-        seen.append(policy)  # An AllOf's members may have the same policy.
-        return name_of_place(frame, policy + "'" * (seen.count(policy) - 1))
-
+    frame = caller()
+    policies = [repr(it.policy) for _, it in members] if given.store else None
+    former = names_1.of_client(frame, policies)
+    _note_former_names(members, former)
+    own = [
+        (label, it)
+        for label, it in members
+        if _may_share(it) or it.made_in is frame.f_code or (given.store and not given.name)
+    ]
+    at_top = site_at_start_up(frame, former) if is_top_level(frame) else None
+    if own:
+        _name(own, at_top or site_in_function(frame, former, numbered=False), again=True)
     for _, member in members:
-        if not member.in_use:
-            _share(member, name_for)
+        member.made_in = None
 
 
-def hand_to_web(members: Members, name_for: Namer) -> None:
+def hand_to_web(members: Members, site: Site, key: object) -> None:
+    _note_former_names(members, site.former)
+    _name(members, _keyed(site, key))
     for _, member in members:
-        _share(member, name_for)
+        member.made_in = None
 
 
-def place_of_choices(given: Placement, name_for: Namer, source: object) -> Placement:
+def place_of_choices(given: Placement, site: Site, source: object, key: object) -> Placement:
     """Where the limits that a web limit's callable returns will live."""
-    name = given.name or name_for(f"limit={getattr(source, '__name__', 'callable')}")
-    return given._replace(name=name, automatic=given.name is None).checked()
+    if given.name:
+        return given.checked()
+    chooser = getattr(source, "__name__", "callable")
+    name = _keyed(site.within(chooser), key).next_name("")
+    former = site.former(f"limit={chooser}")
+    return given._replace(name=name, automatic=True, former=former).checked()
 
 
 def as_choice(members: Members, place: Placement) -> Members:
     """The same policies on the state of `place`. Members that the user named keep their own."""
     chosen = []
-    for (label, member), name in zip(members, _names(place.name, members), strict=True):
+    names = zip(_names(place.name, members), _names(place.former, members), strict=True)
+    for (label, member), (name, former) in zip(members, names, strict=True):
         if not member.placement.given_name:
-            own = member.placement._replace(name=name, automatic=place.automatic)
+            own = member.placement._replace(name=name, automatic=place.automatic, former=former)
             member = Member(member.policy, own.over(place))
         chosen.append((label, member))
     return chosen
 
 
-def _share(member: Member, name_for: Callable[[str], str | None]) -> None:
-    """Share what is private only by default, under the name given for its policy's text."""
-    own = member.placement
-    if own.name is None and not own.confined and (name := name_for(repr(member.policy))):
-        member.move(own._replace(name=name, automatic=True))
+def _may_share(member: Member) -> bool:
+    """Whether it is private only by default."""
+    return member.placement.name is None and not member.placement.confined
+
+
+def _name(members: Members, site: Site, *, again: bool = False) -> None:
+    for (_, member), name in zip(members, _names(site.name, members), strict=True):
+        if name and (again or _may_share(member)):
+            name = site._replace(name=name).next_name(member.policy.shape)
+            member.move(member.placement._replace(name=name, automatic=True))
+
+
+def _note_former_names(members: Members, name_for: FormerNamer) -> None:
+    for _, member in members:
+        own = member.placement
+        if not (own.former or own.given_name or own.confined):
+            member.move(own._replace(former=name_for(repr(member.policy))))
+
+
+def _keyed(site: Site, key: object) -> Site:
+    """Limits that are stacked on one route or function mostly differ in their keys."""
+    source = getattr(key, "dependency", key)
+    text = "".join(key.lower().split()) if isinstance(key, str) else getattr(source, "__name__", "")
+    return site._replace(name=f"{site.name} by {text}") if text else site
 
 
 def _names(name: str | None, members: Members) -> list[str | None]:
@@ -100,17 +159,15 @@ def _names(name: str | None, members: Members) -> list[str | None]:
 
 
 def _filled_in(member: Member, given: Placement) -> Placement:
-    """State that exists is never left."""
     own = member.placement
     filled = own.over(given)
-    if member.in_use and filled != own:
+    if member.budget and filled != own:
         raise ValueError(
             f"{member!r} is in use, so AllOf cannot give it a store or clock: "
             "pass that to the member itself"
         )
-    if given.name is None or member.in_use:
-        return filled
     # A function may run in some workers only, so it does not rename what a module has declared.
-    if own.name is None or (own.automatic and (own.store or is_top_level(caller()))):
-        return filled._replace(name=given.name, automatic=False)
+    is_free = own.automatic and (own.store or member.made_in or is_top_level(caller()))
+    if given.name and (own.name is None or is_free):
+        return filled._replace(name=given.name, automatic=False, former=None)
     return filled

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from .._native import Proxies, Table, rebind_all
+from .._native import Proxies, rebind_all
 from .._stores.host.store import SERVER_STORE
 from .._stores.store import MemoryStore, Store
 from .._stores.urls import as_store
@@ -22,7 +21,6 @@ class Sandbox:
     def __init__(self) -> None:
         self.clock = ManualClock()
         self.store = MemoryStore()
-        self.own_tables: WeakKeyDictionary[object, Table] = WeakKeyDictionary()
 
 
 class _Process:
@@ -59,8 +57,7 @@ def configure(
 
 def default_store() -> Store:
     """Where shared limits with no store of their own live."""
-    url = os.getenv("TIDEGATE_STORE", "").strip()
-    return PROCESS.store or as_store(url or None) or SERVER_STORE
+    return PROCESS.store or as_store(os.getenv("TIDEGATE_STORE")) or SERVER_STORE
 
 
 @contextmanager

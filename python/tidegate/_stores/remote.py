@@ -13,7 +13,7 @@ from .breaker import Failure
 from .dispatch import revoke_here, run
 from .fallback import decide_without_store, stand_in_receipt
 from .groups import GroupOf, run_in_groups
-from .store import Store
+from .store import Filing, Store
 
 #: The argument is how long a refund or reset on another host can go unnoticed, in seconds.
 RECENT_REFUSALS = Refusals(0.25)
@@ -55,7 +55,7 @@ class RemoteStore(Store):
     def _open(self) -> Backend:
         raise NotImplementedError
 
-    def _stored(self, identity: str) -> object:
+    def _stored(self, filing: Filing, former_identity: str | None) -> object:
         """What to keep as `Budget.stored` for one limit."""
         raise NotImplementedError
 

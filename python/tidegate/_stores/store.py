@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from .._native import MOST_KEYS, Table
+from .._native import MOST_KEYS, Budget, Policy, Pool, Table
 
 DEFAULT_MAX_KEYS = 4_000_000
+
+
+class Filing(NamedTuple):
+    """What a store is told about a limit."""
+
+    identity: str
+    #: For the catalogue, which leaves out a limit that has none.
+    name: str | None = None
+    policy: Policy | None = None
+    is_manual: bool = False
+
+    def at(self, namespace: object) -> Filing:
+        """For a table that stands in for the one in another store."""
+        return self._replace(identity=f"{self.identity}@{namespace}")
 
 
 class Store:
@@ -27,9 +41,17 @@ class LocalStore(Store):
             raise ValueError(f"max_keys must be a whole number from 1 to {MOST_KEYS:,}")
         self._max_keys = int(max_keys)
 
-    def _table(self, identity: str) -> tuple[Table, bool]:
-        """The table of that identity, and whether it falls short of this store's reach."""
+    def _table(self, filing: Filing) -> tuple[Table, bool]:
+        """A limit's table, and whether it falls short of this store's reach."""
         raise NotImplementedError
+
+    def _migrate(self, former_identity: str | None, budget: Budget, filing: Filing) -> None:
+        """Give a budget what an earlier release stored for it."""
+
+    def _table_in(self, pool: Pool, filing: Filing) -> Table:
+        identity = filing.identity.encode(errors="surrogatepass")
+        name = filing.name.encode(errors="replace") if filing.name else None
+        return pool.table(identity, name, filing.policy, filing.is_manual, self._max_keys)
 
 
 class MemoryStore(LocalStore):
@@ -38,10 +60,10 @@ class MemoryStore(LocalStore):
     def __init__(self, *, max_keys: int = DEFAULT_MAX_KEYS) -> None:
         super().__init__(max_keys)
         self._namespace = f"memory:{id(self)}"
-        self._tables: dict[str, Table] = {}
+        self._pool = Pool()
 
-    def _table(self, identity: str) -> tuple[Table, bool]:
-        return self._tables.setdefault(identity, Table(identity, self._max_keys)), False
+    def _table(self, filing: Filing) -> tuple[Table, bool]:
+        return self._table_in(self._pool, filing), False
 
     def __repr__(self) -> str:
         return f"MemoryStore(max_keys={self._max_keys})"

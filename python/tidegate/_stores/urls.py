@@ -1,30 +1,39 @@
 """The store that a URL names."""
 
 from .._base.lazy import load
+from .host.store import SharedStore
 from .store import Store
 
-#: The module and class that serve each family of schemes. `redis+cluster` is of the family `redis`.
-_FAMILIES = dict.fromkeys(
-    ("redis", "rediss", "valkey", "valkeys", "unix"), ("tidegate._stores.redis.store", "RedisStore")
-)
+_REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
+#: Other libraries' word for no server. There it multiplies a limit by the workers.
+_DEFAULT = ("", "memory://")
 _opened: dict[str, Store] = {}
 
 
 def as_store(store: object) -> Store | None:
-    """One URL always gives the same store."""
+    """One URL always gives the same store. None is the default one."""
     if store is None or isinstance(store, Store):
         return store
     if not isinstance(store, str):
         raise TypeError(
-            "store must be a MemoryStore, a SharedStore, a RedisStore or a Redis URL, "
+            "store must be a MemoryStore, a SharedStore, a RedisStore or a URL, "
             f"not {type(store).__name__}"
         )
-    url = store.strip()
-    if url not in _opened:
-        family = url.lower().partition("://")[0].partition("+")[0]
-        if family not in _FAMILIES:
-            # The URL is not quoted: it may hold a password.
-            raise ValueError(f"store URL must start with {'://, '.join(_FAMILIES)}://")
-        module, name = _FAMILIES[family]
-        _opened.setdefault(url, getattr(load(module), name)(url))
-    return _opened[url]
+    if (url := store.strip()).lower() in _DEFAULT:
+        return None
+    return _opened.get(url) or _opened.setdefault(url, _open(url))
+
+
+def _open(url: str) -> Store:
+    scheme, separator, rest = url.partition("://")
+    scheme = scheme.lower() if separator else ""
+    if scheme.partition("+")[0] in _REDIS_SCHEMES:
+        opened: Store = load("tidegate._stores.redis.store").RedisStore(url)
+        return opened
+    # The URL is never quoted: it may hold a password.
+    if scheme != "shared":
+        schemes = "://, ".join(("shared", "memory", *_REDIS_SCHEMES))
+        raise ValueError(f"store URL must start with {schemes}://")
+    if not (name := rest.strip().rstrip("/")) or "?" in name:
+        raise ValueError("a shared:// URL takes a name and no options, as in shared://shop")
+    return SharedStore(load("urllib.parse").unquote(name))

@@ -15,8 +15,9 @@ from .._guarding.observer import Observer
 from .._limiters.classes import Limiter, as_limiter
 from .._native import Grant, Patience
 from .._placement.members import Placement
-from .._placement.names import Namer
+from .._placement.names import Site
 from .._placement.rules import hand_to_web, place_of_choices
+from .._placement.words import target_text
 from .choices import Choices
 from .frameworks import Framework
 from .keys import client_ip, key_reader, parameter_named, unknown_parameter, within_route
@@ -37,10 +38,8 @@ from .transaction import Tentative, Transaction
 class Limit:
     """Checks its options when built, so that a mistake is an error at start-up."""
 
-    def __init__(
-        self, options: Mapping[str, Any], framework: Framework, name_for: Namer | None
-    ) -> None:
-        """With no `name_for`, the options are only checked."""
+    def __init__(self, options: Mapping[str, Any], framework: Framework, site: Site | None) -> None:
+        """With no `site`, the options are only checked."""
         option = checked_names(options).get
         self._framework = framework
         self._callbacks: dict[str, Callable[..., Any]] = {}
@@ -63,7 +62,8 @@ class Limit:
         self._set_key(option("key", "ip"), option("per_route", False))
         self._cost_varies = self._varies("cost", option("cost"))
         self._cost: Cost = 1 if self._cost_varies else option("cost", 1)
-        self._set_limiter(option, name_for)
+        target = target_text(as_list(option("methods")), as_list(option("paths")))
+        self._set_limiter(option, site and site.within(target))
 
     def _varies(self, name: str, value: object) -> bool:
         """Whether `value` is worked out for each request. If so, it is kept under `name`."""
@@ -101,26 +101,29 @@ class Limit:
                 "In FastAPI, use FastAPI(dependencies=[Depends(RateLimit(..., per_route=True))])"
             )
 
-    def _set_limiter(self, option: Callable[..., Any], name_for: Namer | None) -> None:
+    def _set_limiter(self, option: Callable[..., Any], site: Site | None) -> None:
         limit, bucket = option("limit"), (option("rate"), option("capacity"), option("per"))
         given = Placement.given(option("name"), option("store"), option("clock"))
+        key = option("key", "ip")
+        if key is client_ip or (isinstance(key, str) and key.strip().lower() == "ip"):
+            key = None
         #: None if the limit is chosen for each request.
         self.limiter: Limiter | None = None
         self._choices = None
         if self._varies("limit", limit):
             if bucket != (None, None, None):
                 raise TypeError("give either a limit or rate= and capacity=, not both")
-            if name_for:
+            if site:
                 source = getattr(limit, "dependency", limit)
-                self._choices = Choices(place_of_choices(given, name_for, source))
+                self._choices = Choices(place_of_choices(given, site, source, key))
             if not isinstance(self._cost, Mapping):
                 as_limiter("1/s", Placement()).hold(None, self._cost)  # Checks the cost.
             return
         limiter = declared_limiter(limit, *bucket, given)
         limiter.hold(None, self._cost)  # Checks the cost, and spends nothing.
         self._check_fit(limiter)
-        if name_for:
-            hand_to_web(limiter._members, name_for)
+        if site:
+            hand_to_web(limiter._members, site, key)
         self.limiter = limiter
 
     def _check_fit(self, limiter: Limiter) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 from .._base.driver import Driver
 from .._limiters.classes import Limiter
 from .._placement.members import Placement
-from .._placement.names import Namer
+from .._placement.names import Site
 from .._placement.rules import combine
+from .._stores.migrations import names_1
 from .frameworks import Framework
 from .limit import Limit
 from .options import DEFAULT_SETTINGS, Rule, as_list, checked_names, refuse_iterator, settings_in
@@ -28,7 +29,7 @@ class LimitSet:
         options: Mapping[str, Any],
         rules: object,
         framework: Framework,
-        name_for: Namer | None,
+        site: Site | None,
     ) -> None:
         self._options = checked_names(options)
         self._overrides = settings_in(options)
@@ -38,7 +39,7 @@ class LimitSet:
         self.limits: list[Limit] = []
         if any(options.get(name) is not None for name in _OWN_LIMIT):
             own = {k: value for k, value in self._options.items() if k not in self._overrides}
-            self.limits.append(Limit(own, framework, name_for))
+            self.limits.append(Limit(own, framework, site))
         elif idle := [name for name in _NEED_A_LIMIT if name in options]:
             raise TypeError(f"{idle[0]} has no effect without a limit: give it to a rule")
         for rule in [rules] if isinstance(rules, Mapping) else as_list(rules):
@@ -47,7 +48,8 @@ class LimitSet:
                     f'rules must be like Rule("5/minute", paths="/login"), not {rule!r}'
                 )
             given = rule.options if isinstance(rule, Rule) else rule
-            named = name_for and _naming_by_target(name_for, given)
+            paths = as_list(given.get("paths"))
+            named = site and site._replace(former=names_1.of_rule(site.former, paths))
             self.limits.append(Limit(self.inherited(given, "paths" in given), framework, named))
         self.by_message = [limit for limit in self.limits if limit.per_message]
         self.by_connection = [limit for limit in self.limits if not limit.per_message]
@@ -87,9 +89,3 @@ async def admit_all(
             await transaction.undo_since(driver, before)
             return False
     return True
-
-
-def _naming_by_target(name_for: Namer, options: Mapping[str, Any]) -> Namer:
-    """Rules keep their state when a deploy adds or reorders others."""
-    target = sorted(map(str, as_list(options.get("paths"))))
-    return lambda declared: name_for(f"{','.join(target)}:{declared}")

@@ -3,9 +3,9 @@
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod cycles;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, LazyLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 #[derive(Clone, Default)]
@@ -50,7 +50,21 @@ impl Clock {
     }
 }
 
-/// Counts from boot, and on through a suspend.
+/// How far this process's time namespace has put the boot clock ahead of the host's.
+pub fn clock_offset() -> i64 {
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let line = offsets.lines().find(|line| line.starts_with("boottime"));
+        let numbers = line
+            .unwrap_or("")
+            .split_whitespace()
+            .flat_map(str::parse::<i64>);
+        numbers.fold(0, |seconds, next| seconds * 1_000_000_000 + next)
+    });
+    *OFFSET
+}
+
+/// Counts from the host's boot, and on through a suspend.
 #[cfg(unix)]
 #[inline(never)]
 pub(super) fn system_now() -> u64 {
@@ -59,7 +73,8 @@ pub(super) fn system_now() -> u64 {
     let time = clock_gettime(ClockId::Boottime);
     #[cfg(not(target_os = "linux"))]
     let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec.unsigned_abs() * 1_000_000_000 + time.tv_nsec.unsigned_abs()
+    let own = time.tv_sec.unsigned_abs() * 1_000_000_000 + time.tv_nsec.unsigned_abs();
+    own.saturating_sub_signed(clock_offset())
 }
 
 /// `Instant` reads this same counter, but does not give a value that processes can share.

@@ -4,10 +4,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::segments::shared_table;
-use super::{MODE, Mode, Rig, WINDOW, counter};
+use super::segments::shared_pool;
+use super::shortage::assert_whole;
+use super::{MODE, Mode, ROOM, Rig, WINDOW, counter, table_in};
 use crate::algorithm::{Permits, Policy, Sliding};
-use crate::store::Table;
+use crate::store::Pool;
 
 fn at_every_step(
     policy: Policy,
@@ -23,17 +24,17 @@ fn at_every_step(
     ];
     for (shared, dies) in ends {
         for steps in 0.. {
-            let file = shared.then(shared_table);
-            let (_file, table) = file.map_or_else(
-                || (None, Table::private("test", 100)),
-                |(file, table)| (Some(file), table),
-            );
-            let rig: Arc<Rig> = Rig::on(table, policy);
+            let (_file, pool) = match shared.then(shared_pool) {
+                Some((file, pool)) => (Some(file), pool),
+                None => (None, Arc::new(Pool::private())),
+            };
+            let rig = Rig::on(table_in(&pool, "test", 100), policy);
             before(&rig);
             MODE.set(Mode::StopAfter(steps, dies));
             let survived = catch_unwind(AssertUnwindSafe(|| victim(&rig))).is_ok();
             MODE.set(Mode::Normal);
             after(&rig);
+            assert_whole(&pool);
             if survived {
                 assert!(steps > 10);
                 break;
@@ -128,5 +129,52 @@ fn holding_permits() {
             rig.budget.release(8, 2, 2).unwrap();
         },
         |rig| assert_eq!([(); 4].map(|()| rig.take(8)), [true, true, true, false]),
+    );
+}
+
+#[test]
+fn while_recovered_records_become_a_ring_in_a_full_pool() {
+    let tick = |rig: &Rig| {
+        rig.advance(1);
+        assert!(rig.take(1));
+    };
+    at_every_step(
+        Policy::Sliding(Sliding::log(10, WINDOW)),
+        |rig| {
+            ROOM.set(128);
+            keys(1..200).for_each(|key| assert!(rig.take(key)));
+            rig.advance(WINDOW);
+            (0..2).for_each(|_| tick(rig));
+        },
+        |rig| (0..5).for_each(|_| tick(rig)),
+        |rig| {
+            let used = rig.used(1);
+            assert!(used >= 2);
+            (used..10).for_each(|_| tick(rig));
+            assert!(!rig.take(1));
+            churn(rig);
+        },
+    );
+}
+
+#[test]
+fn while_limits_come_and_go() {
+    let visit = |rig: &Rig, name: &str| {
+        let other = Rig::on(table_in(rig.budget.table.pool(), name, 100), counter(1));
+        assert!(other.take(other.budget.table.salted(5)));
+        other.budget.table.discard();
+    };
+    at_every_step(
+        counter(3),
+        |rig| {
+            ROOM.set(128);
+            keys(0..3).for_each(|key| assert!(rig.take(key)));
+            (0..20).for_each(|number| visit(rig, &format!("early {number}")));
+        },
+        |rig| visit(rig, "victim"),
+        |rig| {
+            (0..20).for_each(|number| visit(rig, &format!("late {number}")));
+            keys(0..3).for_each(|key| assert_eq!(rig.used(key), 1));
+        },
     );
 }

@@ -6,7 +6,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread::{JoinHandle, spawn};
 use shuttle::{Config, Runner};
 
-use super::{MODE, Mode, Rig, WINDOW, counter};
+use super::{MODE, Mode, ROOM, Rig, WINDOW, counter};
 use crate::algorithm::{Permits, Policy, Sliding, Verdict};
 use crate::engine::{Claim, Release, decide_all};
 
@@ -132,5 +132,27 @@ fn a_lost_race_in_all_of_leaves_nothing_spent() {
             })
         });
         assert_eq!((granted(threads), roomy.used(1), tight.used(1)), (1, 1, 1));
+    });
+}
+
+#[test]
+fn a_key_that_returns_as_its_record_becomes_part_of_a_ring_is_counted_once() {
+    check(|| {
+        ROOM.set(24);
+        let rig = Rig::new(Policy::Sliding(Sliding::log(4, WINDOW)), 100);
+        (1..=6).for_each(|key| assert!(rig.take(key)));
+        rig.advance(WINDOW);
+        let grower = start(&rig, |rig| {
+            (0..3).all(|_| {
+                rig.advance(1);
+                rig.take(1)
+            })
+        });
+        let returning = start(&rig, |rig| rig.take(3));
+        assert_eq!(granted([grower, returning]), 2);
+        let evicted = rig.budget.table.evicted();
+        assert!((rig.used(1), rig.used(3)) == (3, 1) || evicted > 0);
+        assert!(rig.used(1) <= 3 && rig.used(3) <= 1 && rig.used(2) == 0);
+        super::shortage::assert_whole(rig.budget.table.pool());
     });
 }

@@ -5,13 +5,14 @@ mod crashes;
 mod interleavings;
 #[cfg(unix)]
 mod segments;
+mod shortage;
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Clock, Table};
+use super::{Clock, Flag, Pool, Table};
 use crate::algorithm::{Ask, FOREVER, FixedWindow, Policy, Verdict};
 use crate::engine::Budget;
 
@@ -26,6 +27,8 @@ enum Mode {
 
 thread_local! {
     static MODE: Cell<Mode> = const { Cell::new(Mode::Normal) };
+    /// The most slots that a pool of this thread's may have.
+    static ROOM: Cell<u32> = const { Cell::new(u32::MAX) };
     static DEATHS: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -49,6 +52,10 @@ pub(super) fn spin() {
     }
 }
 
+pub(super) fn room() -> u32 {
+    ROOM.get()
+}
+
 /// After each death, this thread carries on as a new process.
 pub(super) fn deaths() -> u64 {
     DEATHS.get()
@@ -62,6 +69,15 @@ fn counter(limit: u64) -> Policy {
         window: WINDOW,
         aligned: false,
     })
+}
+
+fn open_in(pool: &Arc<Pool>, name: &str, max_keys: u32) -> Option<Table> {
+    let text = format!("policy\n{name}");
+    Table::open(pool, name.as_bytes(), &text, &[Flag::ManualClock], max_keys).ok()
+}
+
+fn table_in(pool: &Arc<Pool>, name: &str, max_keys: u32) -> Table {
+    open_in(pool, name, max_keys).unwrap()
 }
 
 /// A limiter on a manual clock, whose keys are their own hashes.
@@ -84,7 +100,10 @@ impl Rig {
     }
 
     fn new(policy: Policy, max_keys: u32) -> Arc<Self> {
-        Self::on(Table::private("test", max_keys), policy)
+        Self::on(
+            table_in(&Arc::new(Pool::private()), "test", max_keys),
+            policy,
+        )
     }
 
     fn advance(&self, nanos: u64) {
@@ -115,6 +134,6 @@ impl Rig {
     }
 
     fn live_keys(&self) -> usize {
-        self.budget.table.live_keys(self.time.load(SeqCst))
+        self.budget.table.live_keys(&self.budget.clock).count()
     }
 }

@@ -3,21 +3,31 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 
-use super::{Rig, WINDOW, counter};
+use super::{Rig, WINDOW, counter, open_in};
 use crate::algorithm::{Bucket, Permits, Policy, Sliding};
-use crate::store::{Count, Segment, Table, Tally};
+use crate::store::{Count, Pool, Segment, Table};
 
-fn open(file: &File) -> std::io::Result<Table> {
-    let segment = Segment::attach(file.as_raw_fd() as isize, 1)?;
-    Table::shared(segment, 1, "test", 100_000)
+fn attach(file: &File) -> Option<Arc<Pool>> {
+    let segment = Segment::attach(file.as_raw_fd() as isize, 1).ok()?;
+    Some(Arc::new(Pool::shared(segment).ok()?))
 }
 
-pub(super) fn shared_table() -> (File, Table) {
+fn open(file: &File) -> Option<Table> {
+    open_in(&attach(file)?, "test", 100_000)
+}
+
+pub(super) fn shared_pool() -> (File, Arc<Pool>) {
     let file = tempfile::tempfile().unwrap();
     file.set_len(Segment::HEADER_BYTES).unwrap();
-    let table = open(&file).unwrap();
-    (file, table)
+    let pool = attach(&file).unwrap();
+    (file, pool)
+}
+
+fn shared_table() -> (File, Table) {
+    let (file, pool) = shared_pool();
+    (file, open_in(&pool, "test", 100_000).unwrap())
 }
 
 fn scattered(number: u64) -> u64 {
@@ -38,7 +48,7 @@ fn a_cut_file_is_refused() {
     let (file, _) = shared_table();
     for length in [Segment::HEADER_BYTES + 64, 10, 0] {
         file.set_len(length).unwrap();
-        assert!(open(&file).is_err());
+        assert!(open(&file).is_none());
     }
 }
 
@@ -64,9 +74,8 @@ fn damage_never_panics_or_hangs() {
                 _ => Ok(()),
             };
         }
-        let tally = Tally::of(rig.budget.table.clone());
-        tally.add(Count::Allowed, 1);
-        (tally.total(Count::Allowed), rig.live_keys())
+        rig.budget.table.count(Count::Allowed, 1);
+        (rig.budget.table.totals(), rig.live_keys())
     };
     let mut random = fastrand::Rng::with_seed(7);
     let mut opened = 0;
@@ -81,13 +90,13 @@ fn damage_never_panics_or_hangs() {
                 0,
             ][random.usize(..4)];
             let offset =
-                [random.u64(128..160), random.u64(4096..16384)][usize::from(random.u8(..) > 2)];
+                [random.u64(128..400), random.u64(4096..16384)][usize::from(random.u8(..) > 2)];
             file.write_all_at(&word.to_le_bytes()[..4 << random.u8(..2)], offset & !3)
                 .unwrap();
         }
         // The writer is gone, so any lock that the damage put in its name can be taken over.
         super::DEATHS.set(super::deaths() + 1);
-        if let Ok(table) = open(&file) {
+        if let Some(table) = open(&file) {
             exercise(&Rig::on(table, *policy));
             opened += 1;
             assert!(file.metadata().unwrap().blocks() * 512 < 1 << 20);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import time
@@ -11,6 +12,8 @@ from typing import NamedTuple
 #: A file from `memfd_create` shows as this and its name, deleted.
 MEMORY_FILES = "/memfd:"
 _FORKED_WITHOUT_EXEC = 0x40
+#: These pass, and must not be taken for an answer.
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Status(NamedTuple):
@@ -19,19 +22,36 @@ class Status(NamedTuple):
     ended: bool
     parent: int
     forked: bool
+    #: 0 if the system does not say.
     started: int
     #: Where the stack begins: `fork` keeps it and `exec` does not. 0 if it is hidden from us.
     stack: int
 
 
 def status(pid: int) -> Status | None:
-    """None if the process is gone or hidden, or this system does not give start times."""
+    """None if the process is gone or hidden."""
     # The program's name comes first, in brackets, and may hold anything.
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    if not fields or not int(fields[19]):
+    if not fields:
         return None
     forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
     return Status(fields[0] == b"Z", int(fields[1]), forked, int(fields[19]), int(fields[25]))
+
+
+def is_fork_of(child: int, parent: int) -> bool | None:
+    """Whether the child still runs its parent's program. None if there is no telling."""
+    own, above = status(child), status(parent)
+    if own and not _is_emulated():
+        return own.forked and (above is None or above.stack in (0, own.stack))
+    # What the kernel tells a new program includes addresses, which are random for each `exec`.
+    given, parents = (_read(f"/proc/{pid}/auxv") for pid in (child, parent))
+    return given == parents if given else None
+
+
+def _is_emulated() -> bool:
+    """gVisor gives no flags and no stack, and old versions give each process its own namespace."""
+    own = status(os.getpid())
+    return own is not None and not own.stack
 
 
 def arguments(pid: int) -> list[str]:
@@ -113,8 +133,8 @@ def _probe(pid: int) -> bool:
 
 def _pid_namespace() -> int:
     try:
-        return os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
+        return 0 if _is_emulated() else os.stat("/proc/self/ns/pid").st_ino
+    except FileNotFoundError:
         return 0
 
 
@@ -122,12 +142,16 @@ def _read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()
-    except OSError:
+    except OSError as error:
+        if error.errno in _SHORTAGES:
+            raise
         return b""
 
 
 def _list(directory: str) -> list[str]:
     try:
         return os.listdir(directory)
-    except OSError:
+    except OSError as error:
+        if error.errno in _SHORTAGES:
+            raise
         return []

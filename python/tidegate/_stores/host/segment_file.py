@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..._base.lazy import load
-from ..._native import SEGMENT_FORMAT, SEGMENT_HEADER_BYTES, Segment, sha256
+from ..._native import SEGMENT_FORMAT, SEGMENT_HEADER_BYTES, lock_if_idle, sha256
 from .processes import Process, boot
 
 _MAGIC = b"tidegate"
@@ -35,8 +35,8 @@ class Preamble(NamedTuple):
     keeper: Process
 
     @classmethod
-    def new(cls, keeper: Process) -> Preamble:
-        return cls(SEGMENT_FORMAT, boot(), int.from_bytes(os.urandom(8)), keeper)
+    def new(cls, keeper: Process, seed: int | None = None) -> Preamble:
+        return cls(SEGMENT_FORMAT, boot(), seed or int.from_bytes(os.urandom(8)), keeper)
 
     @classmethod
     def read(cls, descriptor: int) -> Preamble | None:
@@ -144,7 +144,7 @@ def handle(descriptor: int) -> int:
 
 def remove_if_idle(path: str, descriptor: int) -> bool:
     """False if another process is attached. Otherwise none can attach before the file is gone."""
-    if not Segment.lock_if_idle(handle(descriptor)):
+    if not lock_if_idle(handle(descriptor)):
         return False
     if not is_borrowed(path) and own_inode(path) == inode(os.fstat(descriptor)):
         if sys.platform == "win32":

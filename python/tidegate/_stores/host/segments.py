@@ -11,24 +11,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from ... import _native
 from ..._base.lazy import load
-from ..._native import SEGMENT_FORMAT, Segment
+from ..._native import SEGMENT_FORMAT, Pool
+from ..migrations import segment_1
 from . import segment_file as files
 from . import server
 from .cleanup import is_over, sweep, watch
-from .processes import MEMORY_FILES, Process, descriptors_of_deleted
+from .processes import MEMORY_FILES, Process, descriptors_of_deleted, status
 
-#: A directory with less free space is used only if there is nowhere else.
+#: A directory with less free space, beyond the app's tenth, is used only if there is no other.
 _ROOM_BYTES = 4 * 1024 * 1024
+_MOST_SPARED_BYTES = 1 << 30
 #: How long to wait for another process that is making or removing a segment.
 _PATIENCE_SECONDS = 2.0
 _NAP_SECONDS = 0.002
 
 
-class _Attachment(NamedTuple):
-    segment: Segment
+class Attachment(NamedTuple):
+    pool: Pool
     descriptor: int
     inode: files.Inode
+    #: The file of an earlier format that it took the place of, if that was still there.
+    predecessor: str | None = None
 
     def is_open(self) -> bool:
         """False once code that makes a daemon has closed every descriptor."""
@@ -38,18 +43,24 @@ class _Attachment(NamedTuple):
             return False
 
 
-_attachments: dict[str | None, _Attachment] = {}
+_attachments: dict[str | None, Attachment] = {}
 #: By pid, so that a forked child never waits for a thread that it does not have.
 _locks: dict[int, RLock] = {}
 
 
-def attach(name: str | None) -> Segment:
+def attach(name: str | None) -> Attachment:
     """The segment of the store of that name, or with None of this server. Raises `OSError`."""
     with _locks.setdefault(os.getpid(), RLock()):
         if name not in _attachments or not _attachments[name].is_open():
             with _turn() as alone:
-                _attachments[name] = _connect(name, alone)
-        return _attachments[name].segment
+                attachment = _connect(name, alone)
+            path, seed = _predecessor(_file_name(name))
+            preamble = files.Preamble.read(attachment.descriptor)
+            if path and preamble and preamble.seed == seed:
+                segment_1.remove_if_spent(path)
+                attachment = attachment._replace(predecessor=path)
+            _attachments[name] = attachment
+        return _attachments[name]
 
 
 @atexit.register
@@ -65,7 +76,8 @@ def _at_exit() -> None:
 def _leave() -> None:
     """Remove this server's segment, if the server ends with this process."""
     with _locks.setdefault(os.getpid(), RLock()):
-        for path in _paths(_file_name(None)):
+        file_name = _file_name(None)
+        for path in [*_paths(file_name), *_paths(file_name + segment_1.SET_ASIDE)]:
             if (inode := files.own_inode(path)) is None:
                 continue
             with suppress(OSError):
@@ -87,11 +99,21 @@ def _paths(file_name: str) -> list[str]:
     return [os.path.join(directory, file_name) for directory in files.directories()]
 
 
-def _attached() -> dict[files.Inode, _Attachment]:
+def _predecessor(file_name: str) -> tuple[str | None, int | None]:
+    """The path and the hash seed of a file that was set aside."""
+    for path in filter(files.own_inode, _paths(file_name + segment_1.SET_ASIDE)):
+        with suppress(FileNotFoundError), open(files.open_own(path), "rb") as file:
+            if (preamble := files.Preamble.read(file.fileno())) and preamble.is_of_this_boot:
+                return path, preamble.seed
+            os.unlink(path)
+    return None, None
+
+
+def _attached() -> dict[files.Inode, Attachment]:
     return {held.inode: held for held in _attachments.values() if held.is_open()}
 
 
-def _connect(name: str | None, alone: bool) -> _Attachment:
+def _connect(name: str | None, alone: bool) -> Attachment:
     file_name = _file_name(name)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
@@ -103,7 +125,7 @@ def _connect(name: str | None, alone: bool) -> _Attachment:
             time.sleep(_NAP_SECONDS)
 
 
-def _find(file_name: str, name: str | None) -> _Attachment | None:
+def _find(file_name: str, name: str | None) -> Attachment | None:
     paths = _paths(file_name)
     if found := next(filter(None, map(_join, paths)), None):
         return found
@@ -114,7 +136,7 @@ def _find(file_name: str, name: str | None) -> _Attachment | None:
     return next(filter(None, map(_join, borrowed)), None)
 
 
-def _join(path: str) -> _Attachment | None:
+def _join(path: str) -> Attachment | None:
     """None if nothing usable is there. `BlockingIOError` means that it is worth another try."""
     inode = files.own_inode(path)
     if inode is None:
@@ -128,25 +150,31 @@ def _join(path: str) -> _Attachment | None:
             raise
         return None  # It has just gone, or the process that it was borrowed from has.
     try:
-        segment = _map(path, descriptor)
+        pool = _map(path, descriptor)
         # Nobody removes a file that has a member, but one may have just before this one joined.
-        if segment and not files.own_inode(path) == files.inode(os.fstat(descriptor)) == inode:
+        if pool and not files.own_inode(path) == files.inode(os.fstat(descriptor)) == inode:
             raise BlockingIOError
     except BaseException:
         os.close(descriptor)
         raise
-    if segment is None:
+    if pool is None:
         os.close(descriptor)
         return None
     files.claim(descriptor)
-    return _Attachment(segment, descriptor, inode)
+    return Attachment(pool, descriptor, inode)
 
 
-def _map(path: str, descriptor: int) -> Segment | None:
-    """None if the file was of no use, to this process or to any other, and has been removed."""
+def _map(path: str, descriptor: int) -> Pool | None:
+    """None if the file was of no use as it is, and has been removed or set aside."""
     preamble = files.Preamble.read(descriptor)
     if preamble is None:
         fault = "is damaged"
+    elif preamble.format == segment_1.FORMAT and files.is_private(descriptor):
+        if files.own_inode(path) == files.inode(os.fstat(descriptor)) and not files.is_borrowed(
+            path
+        ):
+            os.replace(path, path + segment_1.SET_ASIDE)
+        return None
     elif preamble.format != SEGMENT_FORMAT:
         fault = f"has format {preamble.format}, and this release of tidegate has {SEGMENT_FORMAT}"
     elif not files.is_private(descriptor):
@@ -156,7 +184,7 @@ def _map(path: str, descriptor: int) -> Segment | None:
         return None
     else:
         try:
-            return Segment(files.handle(descriptor), preamble.seed)
+            return Pool.in_segment(files.handle(descriptor), preamble.seed)
         except OSError as error:
             if error.errno is not None or isinstance(error, BlockingIOError):
                 raise
@@ -166,9 +194,10 @@ def _map(path: str, descriptor: int) -> Segment | None:
     raise OSError(f"{path} {fault}; it is replaced once the processes that use it have stopped")
 
 
-def _make(file_name: str, name: str | None, alone: bool) -> _Attachment:
+def _make(file_name: str, name: str | None, alone: bool) -> Attachment:
     sweep(_attached())
-    preamble = files.Preamble.new(server.keeper() if name is None else Process())
+    _, seed = _predecessor(file_name)
+    preamble = files.Preamble.new(server.keeper() if name is None else Process(), seed)
     faults = []
     paths = _paths(file_name)
     roomy = [path for path in paths if _has_room(os.path.dirname(path))]
@@ -194,10 +223,10 @@ def _make(file_name: str, name: str | None, alone: bool) -> _Attachment:
     raise OSError(f"no place for a shared segment ({'; '.join(faults)})")
 
 
-def _make_pathless(file_name: str, preamble: files.Preamble) -> _Attachment:
+def _make_pathless(file_name: str, preamble: files.Preamble) -> Attachment:
     """A file in memory. The watcher keeps it while workers come and go, and they find it there."""
-    if sys.platform == "linux" and preamble.keeper.started:
-        descriptor = Segment.create_in_memory(file_name)
+    if sys.platform == "linux" and status(os.getpid()):
+        descriptor = _native.create_in_memory(file_name)
         try:
             preamble.write(descriptor)
             watched = watch("", descriptor, preamble.keeper)
@@ -218,7 +247,8 @@ def _has_room(directory: str) -> bool:
         except OSError:
             return False
         # A filesystem with no size limit reports no blocks at all.
-        return disk.f_blocks == 0 or disk.f_bavail * disk.f_frsize >= _ROOM_BYTES
+        spared = min(disk.f_blocks * disk.f_frsize // 10, _MOST_SPARED_BYTES)
+        return disk.f_blocks == 0 or disk.f_bavail * disk.f_frsize >= _ROOM_BYTES + spared
 
 
 @contextmanager

@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..._base.lazy import load
-from .processes import Process, arguments, status
+from ..._base.log import logger
+from .processes import Process, arguments, is_fork_of, status
 
 #: Hands the answer down to spawned workers, whose root may have exited by then, as a daemon's
 #: does. It starts with its writer's pid, and only that process's workers heed it.
@@ -37,7 +39,13 @@ _server: Server | None = None
 
 
 def settle_server() -> None:
-    """Fix the answer before any worker starts. Cheap after the first call."""
+    """Fix the answer before any worker starts, or else at first use. Cheap after the first call."""
+    if not _settled:
+        with suppress(OSError):
+            _settle()
+
+
+def _settle() -> None:
     global _settled, _server
     if _settled:
         return
@@ -56,7 +64,7 @@ def is_settled() -> bool:
 
 def identity() -> str:
     """The same in every process of this server, and in no other."""
-    settle_server()
+    _settle()
     if _server is not None:
         return repr(tuple(_server.root))
     # Read now and not in `settle_server`: a fork server's children are given theirs late.
@@ -116,10 +124,18 @@ def _employer(pid: int) -> int | None:
     own = status(pid)
     if own is None:
         return os.getppid() if spawned and pid == os.getpid() else None
-    # An orphan's parent is whoever adopted it, and a daemon has left its parent's session.
-    above = status(own.parent)
-    copied = own.forked and (above is None or above.stack in (0, own.stack))
-    return own.parent if (copied or spawned) and _share_a_session(pid, own.parent) else None
+    # An orphan's parent is whoever adopted it.
+    if spawned:
+        return own.parent if _share_a_session(pid, own.parent) else None
+    is_fork = is_fork_of(pid, own.parent) if own.parent else False
+    if is_fork is None:
+        logger().warning(
+            "cannot tell whether process %d is a worker of process %d, so they count apart. "
+            "If it is one, set TIDEGATE_STORE=shared://a-name-for-this-server",
+            pid,
+            own.parent,
+        )
+    return own.parent if is_fork else None
 
 
 def _share_a_session(one: int, other: int) -> bool:

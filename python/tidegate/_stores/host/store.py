@@ -1,12 +1,17 @@
 """The stores whose state is in a shared segment."""
 
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from ..._base.log import logger
-from ..._native import Segment, StoreUnavailable, Table, sha256
-from ..store import DEFAULT_MAX_KEYS, LocalStore, checked_name
+from ..._native import Budget, Pool, StoreUnavailable, Table
+from ..migrations import segment_1
+from ..store import DEFAULT_MAX_KEYS, Filing, LocalStore, checked_name
 from .segments import attach
+
+#: In multiples of the time that a try took.
+_REST_BETWEEN_TRIES = 20
 
 
 class HostStore(LocalStore):
@@ -16,33 +21,32 @@ class HostStore(LocalStore):
         super().__init__(max_keys)
         self._name = name
         self._namespace = f"host:{name!r}"
-        # A process that closes its descriptors, as a daemon does, attaches to a new segment.
-        self._tables: dict[tuple[Segment, str], Table] = {}
-        self._unshared: dict[str, Table] = {}
+        self._alone = Pool()
+        #: When to try the segment again, or 0 if the last try worked.
+        self._retry_at = 0.0
 
-    def _table(self, identity: str) -> tuple[Table, bool]:
-        if identity not in self._unshared:
+    def _table(self, filing: Filing) -> tuple[Table, bool]:
+        if (started := monotonic()) >= self._retry_at:
             try:
-                return self._shared_table(identity), False
+                table = self._table_in(attach(self._name).pool, filing)
             except OSError as error:
                 if self._name is not None:
                     raise StoreUnavailable(f"cannot use {self!r}: {error}") from error
-                logger().error(
-                    "cannot share the limit %r between workers (%s): each process now counts "
-                    "alone and marks its decisions degraded. Free some space in /dev/shm or use "
-                    "Redis.",
-                    identity,
-                    error,
-                )
-        return self._unshared.setdefault(identity, Table(identity, self._max_keys)), True
+                if not self._retry_at:
+                    logger().error(
+                        "cannot share limits between workers (%s): until it can, this process "
+                        "counts alone and marks its decisions degraded",
+                        error,
+                    )
+                self._retry_at = monotonic() + (monotonic() - started) * _REST_BETWEEN_TRIES
+            else:
+                self._retry_at = 0.0
+                return table, False
+        return self._table_in(self._alone, filing), True
 
-    def _shared_table(self, identity: str) -> Table:
-        segment = attach(self._name)
-        if (segment, identity) not in self._tables:
-            digest = sha256(identity.encode(errors="surrogatepass"))
-            table = segment.table(digest, identity, self._max_keys)
-            self._tables.setdefault((segment, identity), table)
-        return self._tables[segment, identity]
+    def _migrate(self, former_identity: str | None, budget: Budget, filing: Filing) -> None:
+        if former_identity and not self._retry_at and (path := attach(self._name).predecessor):
+            segment_1.move_limit(path, former_identity, budget, filing.is_manual)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if self._name is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
 from redis.crc import key_slot
@@ -11,7 +12,9 @@ from redis.crc import key_slot
 from ..._base.driver import BLOCKING, Driver
 from ..._native import FOREVER, LUA_VERDICT_BYTES, Call, Op, Part
 from ..breaker import Failure
+from ..migrations.redis_1 import Mover
 from ..remote import Reply, Split
+from .catalogue import Catalogue
 from .endpoint import Endpoint
 from .failures import REDIRECTED
 from .keys import name_of
@@ -56,7 +59,6 @@ class _CallCommand(Command):
         return decisions
 
     def abandon(self, *, cancelled: bool = False) -> None:
-        """Nobody will read the reply. A cancelled call's command may yet be sent."""
         for message in self._messages:
             self._book.undelivered(message, maybe_sent=cancelled or self.is_sent)
             if cancelled:
@@ -70,10 +72,14 @@ class RedisBackend:
         self._transport = Transport(endpoint, settings, self.book.renew_all)
         self._node_for = self._transport.topology.node_for
         self._pipelines = Pipelines(self._transport)
+        self._catalogue = Catalogue(settings)
+        self._mover = Mover(settings, self._transport.topology)
 
     async def decide(self, driver: Driver, call: Call) -> Reply:
         if self._is_cluster and _spans_slots(call):
             return Split(_slot_of)
+        if self._mover.is_needed or self._catalogue.is_due(call.parts):
+            return (await self.take_many(driver, [call]))[0]
         command = _CallCommand(self.book, call)
         node = self._node_for(command.names[0])
         try:
@@ -89,19 +95,23 @@ class RedisBackend:
     async def take_many(self, driver: Driver, calls: Sequence[Call]) -> list[Reply]:
         if self._is_cluster and any(map(_spans_slots, calls)):
             return [Split(_slot_of)] * len(calls)
+        parts = [part for call in calls for part in call.parts]
+        await self._mover.move(partial(self._send, driver), parts)
         commands = [_CallCommand(self.book, call) for call in calls]
-        await self._send(driver, commands)
+        await self._send(driver, [*commands, *self._catalogue.renewals(parts)])
         return [*map(_CallCommand.conclude, commands)]
 
     async def change(self, driver: Driver, call: Call) -> dict[Part, Failure]:
-        """Each part is a script of its own. All are queued before the first chance to cancel."""
+        """Each part is a script. What is given back is queued before the first chance to cancel."""
+        if call.op not in (Op.REVOKE, Op.RELEASE):
+            await self._mover.move(partial(self._send, driver), call.parts, call.op == Op.RESET)
         with self.book.lock:
             if call.op == Op.RELEASE:
                 self.check_held(call)
                 call = call.replace(Op.REVOKE)
             parts = [part for part in call.parts if self._change_book(call, part)]
         commands = [_CallCommand(self.book, call.replace(parts=[part])) for part in parts]
-        await self._send(driver, commands)
+        await self._send(driver, [*commands, *self._catalogue.renewals(parts)])
         answers = zip(parts, [command.conclude() for command in commands], strict=True)
         return {part: answer for part, answer in answers if isinstance(answer, Failure)}
 
@@ -131,7 +141,7 @@ class RedisBackend:
         self._transport.close()
         self._pipelines.close()
 
-    async def _send(self, driver: Driver, commands: Sequence[_CallCommand]) -> None:
+    async def _send(self, driver: Driver, commands: Sequence[Command]) -> None:
         futures = []
         try:
             if driver is BLOCKING:

@@ -56,6 +56,9 @@ class Command:
         #: False if it is certain that Redis has not run it.
         self.is_sent = False
 
+    def abandon(self, *, cancelled: bool = False) -> None:
+        """Nobody will read the reply. A cancelled call's command may yet be sent."""
+
     def words(self, known: set[Script]) -> Any:
         """What to send. A script that is not in `known` goes in full, once."""
         self.is_sent, script = True, self.script

@@ -11,6 +11,7 @@ import redis.asyncio
 
 from ..._base.types import Duration
 from ..remote import RemoteStore
+from ..store import Filing
 from .backend import RedisBackend
 from .endpoint import Endpoint, from_client, from_url
 from .keys import StoredLimit
@@ -56,8 +57,8 @@ class RedisStore(RemoteStore):
     def _open(self) -> RedisBackend:
         return RedisBackend(self._endpoint, self._settings)
 
-    def _stored(self, identity: str) -> StoredLimit:
-        return StoredLimit(self._settings, identity)
+    def _stored(self, filing: Filing, former_identity: str | None) -> StoredLimit:
+        return StoredLimit(self._settings, filing, former_identity)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._given.items())

@@ -40,6 +40,10 @@ class Topology:
     def node_for(self, name: bytes) -> Node:
         return self._first
 
+    def one_for_each_node(self, names: Iterable[bytes]) -> list[bytes]:
+        """Empty while the nodes are not known."""
+        return [next(iter(names))]
+
     def batches(self, commands: Sequence[Command]) -> Iterable[tuple[Node, list[Command]]]:
         """Those of one key stay together and in order, even if the slots change meanwhile."""
         nodes: dict[bytes, Node] = {}
@@ -125,6 +129,10 @@ class Cluster(Topology):
     """`_first` stands for the slots whose owner is not known, and connects to any node."""
 
     _client: Any = None
+
+    def one_for_each_node(self, names: Iterable[bytes]) -> list[bytes]:
+        by_node = {self.node_for(name): name for name in names} if self._client else {}
+        return [] if self._first in by_node else [*by_node.values()]
 
     def redirect(self, command: Command) -> object:
         if len(command.names) > 1:

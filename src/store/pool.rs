@@ -1,0 +1,142 @@
+//! The keys of all the limits in one memory, and the lock that adding or removing any takes.
+
+use std::sync::atomic::AtomicU32;
+
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
+
+use super::Segment;
+use super::array::Array;
+use super::atomics::{Word32, Word64};
+use super::lock::{self, Grudge};
+use super::memory::Memory;
+use super::record::Record;
+use super::slots::CLASSES;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Header {
+    /// Read by every lookup, so it has a cache line to itself.
+    pub(super) chains: Word32,
+    _rest_of_line: [Word32; 15],
+    /// The member that holds the pool's lock, or 0.
+    lock: Word64,
+    /// How many slots there are, and the next that the sweep looks at.
+    pub(super) slots: Word32,
+    pub(super) hand: Word32,
+    /// How many keys and limits the chains hold, and how many of those are limits.
+    pub(super) chained: Word32,
+    pub(super) limits: Word32,
+    /// A free block is on its list if it carries this number.
+    pub(super) list_epoch: Word32,
+    pub(super) tenancies: Word32,
+    pub(super) free: [Word32; CLASSES],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    /// A live process has held a lock for too long.
+    Stalled,
+    /// The limit has `max_keys`, and each is paused or holds permits.
+    AtMaxKeys,
+    /// The pool has no room, and nothing that may be evicted.
+    Full,
+}
+
+pub struct Pool {
+    pub(super) memory: Memory,
+    pub(super) secrets: RapidSecrets,
+    pub(super) heads: Array<Word32, 0>,
+    pub(super) slots: Array<Record, 1>,
+    pub(super) grudge: Grudge,
+    /// A limit whose first eviction this process has made and has yet to log, or 0.
+    pub(super) first_evicted: AtomicU32,
+}
+
+impl Pool {
+    pub fn private() -> Self {
+        Self::new(Memory::Private(Box::default()))
+    }
+
+    pub fn shared(segment: &'static Segment) -> std::io::Result<Self> {
+        Ok(Self::new(Memory::Shared(segment, segment.contents()?)))
+    }
+
+    fn new(memory: Memory) -> Self {
+        Self {
+            secrets: *memory.secrets(),
+            memory,
+            heads: Array::default(),
+            slots: Array::default(),
+            grudge: Grudge::default(),
+            first_evicted: AtomicU32::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn header(&self) -> &Header {
+        self.memory.header()
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(&self, bytes: &[u8]) -> u64 {
+        rapidhash_v3_inline::<true, false, false>(bytes, &self.secrets)
+    }
+
+    /// Runs `change` under the pool's lock. It must not wait for a record's lock.
+    #[inline(always)]
+    pub(super) fn locked<R>(&self, change: impl FnOnce() -> R) -> Result<R, Unavailable> {
+        let member = self.memory.member().ok_or(Unavailable::Stalled)?;
+        let lock = &self.header().lock;
+        let work = |was_abandoned: bool| {
+            if was_abandoned {
+                self.finish_split();
+                self.drop_free_lists();
+            }
+            change()
+        };
+        let mut displaced = 0;
+        if !lock.swap_if(0, member) {
+            let attempt = |dead| match lock.get() {
+                holder if (holder == 0 || holder == dead) && lock.swap_if(holder, member) => {
+                    Ok(holder)
+                }
+                holder => Err(holder),
+            };
+            displaced = lock::acquire(&self.memory, &self.grudge, attempt)?;
+        }
+        let work_and_unlock = || {
+            let result = work(displaced != 0);
+            lock.set(0);
+            result
+        };
+        Ok(self.abandoning_on_panic(member, work_and_unlock, || lock.set(lock::ABANDONED)))
+    }
+
+    /// If `work` panics, `abandon` leaves its lock as a dead process would, to be repaired.
+    #[inline(always)]
+    pub(super) fn abandoning_on_panic<R>(
+        &self,
+        member: u64,
+        work: impl FnOnce() -> R,
+        abandon: impl FnOnce(),
+    ) -> R {
+        let guard = scopeguard::guard((), |()| {
+            if self.memory.member() == Some(member) {
+                abandon();
+            }
+        });
+        let result = work();
+        scopeguard::ScopeGuard::into_inner(guard);
+        result
+    }
+}
+
+impl std::fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Stalled => "a stopped process holds one of its locks",
+            Self::AtMaxKeys => "it has no room under max_keys, and no key that it may evict",
+            Self::Full => "its store has no room left, and no key that it may evict",
+        })
+    }
+}
