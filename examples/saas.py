@@ -10,7 +10,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
 from tidegate import Concurrency, Decision
@@ -49,6 +49,8 @@ async def plan_limit(account: Annotated[Account, Depends(signed_in)]) -> str | N
 
 by_plan = RateLimit(Depends(plan_limit), key=Depends(account_id))
 one_export_at_a_time = RateLimit(Concurrency(1), key=Depends(account_id))
+# An answer is charged an estimate before it starts, and its true size when it ends.
+tokens = RateLimit("10000/hour", key=Depends(account_id), cost=500)
 
 api = APIRouter(dependencies=[Depends(by_plan)])
 
@@ -61,6 +63,30 @@ async def search(q: str = "") -> dict[str, list[str]]:
 @api.get("/usage")
 async def usage(decision: Annotated[Decision | None, Depends(by_plan)]) -> dict[str, int | None]:
     return {"remaining": None if decision is None else decision.remaining}
+
+
+@api.get("/usage/details")
+async def details(request: Request, account: Annotated[Account, Depends(signed_in)]) -> dict:
+    return {
+        "requests": [it._asdict() for it in await by_plan.usage_async(request)],
+        "tokens": [it._asdict() for it in await tokens.usage_async(account.id)],
+    }
+
+
+@api.get("/answer", dependencies=[Depends(tokens)])
+async def answer(request: Request, q: str = "") -> StreamingResponse:
+    async def words():
+        sent = 0
+        try:
+            for word in f"You asked about {q}".split():
+                await asyncio.sleep(0.01)
+                sent += 1
+                yield f"{word} "
+        finally:
+            # Shielded, so that a client which hangs up pays for what it got.
+            await asyncio.shield(tokens.settle_async(request, sent))
+
+    return StreamingResponse(words(), media_type="text/plain")
 
 
 @api.get("/export", dependencies=[Depends(one_export_at_a_time)])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ._base.errors import RateLimitExceeded
 from ._decorator.rate_limit import rate_limit
 from ._guarding.observer import Refusal
-from ._limiters.calls import Stats
+from ._limiters.calls import Stats, Usage
 from ._limiters.classes import (
     AllOf,
     Concurrency,
@@ -43,6 +43,7 @@ __all__ = [
     "Store",
     "StoreUnavailable",
     "TokenBucket",
+    "Usage",
     "configure",
     "rate_limit",
 ]

@@ -9,14 +9,17 @@ from typing import Any, TypeVar, Unpack, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from ._base.driver import AWAITING, BLOCKING, Driver, finish
 from ._base.errors import RateLimitExceeded
-from ._guarding.http_errors import refusal_in
+from ._base.frames import caller
+from ._base.http_errors import refusal_in
+from ._guarding.misplaced import note_limited
 from ._placement.names import fixed_site, site_of_web_limit
 from ._stores.migrations import names_1
+from ._web.controls import Attachable
 from ._web.django_requests import (
     DJANGO,
     add_headers,
@@ -26,9 +29,10 @@ from ._web.django_requests import (
     refusal_response,
 )
 from ._web.keys import client_ip
-from ._web.limit import Attachable, Limit
-from ._web.limit_set import LimitSet, admit_all
-from ._web.options import DEFAULT_SETTINGS, Rule, WebOptions, as_list
+from ._web.leftovers import warn_of_leftovers
+from ._web.limit import Limit
+from ._web.limit_set import LimitSet, Rule, admit_all
+from ._web.options import DEFAULT_SETTINGS, WebOptions, as_list, refuse_iterator
 from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "rate_limit"]
@@ -53,6 +57,7 @@ class RateLimitMiddleware:
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
+        warn_of_leftovers(dir(settings), "django_ratelimit")
         try:
             options = _from_settings(getattr(settings, "TIDEGATE", {}))
             rules = options.pop("rules", ())
@@ -87,7 +92,7 @@ class RateLimitMiddleware:
         if refusal is None:
             return None
         transaction = request.META[TRANSACTION]
-        transaction.note_raised(refusal.decision)
+        finish(transaction.note_raised(BLOCKING, refusal.decision))
         return finish(refusal_response(BLOCKING, request, transaction))
 
     def _check_order(self, limits: list[dict[str, Any]]) -> None:
@@ -103,6 +108,7 @@ def _from_settings(given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f'expected a dict such as {{"limit": "100/minute"}}, not {given!r}')
     options = {str(name).strip().lower(): value for name, value in given.items()}
+    refuse_iterator("exempt", options.get("exempt"))
     for name in options.keys() & _IMPORTABLE:
         options[name] = _imported(options[name])
     if "exempt" in options:
@@ -121,6 +127,7 @@ class RateLimit(Attachable):
 
     def __call__(self, view: View) -> View:
         target: Any = view
+        note_limited(view, caller())
         if isinstance(view, type):
             target.dispatch = self._wrap(target.dispatch)
             return view
@@ -160,7 +167,11 @@ class RateLimit(Attachable):
 
 def rate_limit(limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
     """Limit a view: a sync or async function, a class, or one of a class's methods."""
-    return RateLimit(Limit({"limit": limit, **options}, DJANGO, site_of_web_limit()))
+    if settings.configured:
+        warn_of_leftovers(dir(settings), "django_ratelimit")
+    return RateLimit(
+        Limit(_from_settings({"limit": limit, **options}), DJANGO, site_of_web_limit())
+    )
 
 
 def _is_request(value: object) -> bool:
@@ -184,13 +195,20 @@ async def _serve(
         except RateLimitExceeded as refusal:
             if outer:
                 raise
-            transaction.note_raised(refusal.decision)
+            await transaction.note_raised(driver, refusal.decision)
             response = await refusal_response(driver, request, transaction)
     except BaseException as error:
         if not outer:
             await close_after_error(driver, transaction, error)
         raise
-    if not outer:
+    if not outer and not isinstance(response, HttpResponseBase):
+        # Django Ninja has yet to make a response of a value, or of a status and a value.
+        transaction.collecting = False
+        status = (
+            response[0] if isinstance(response, tuple) else getattr(response, "status_code", 200)
+        )
+        await transaction.finish_after(driver, status)
+    elif not outer:
         if transaction.tentative or transaction.holds_permits:
             await close_spends(driver, transaction, response)
         add_headers(transaction, response)

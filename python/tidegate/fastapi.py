@@ -9,25 +9,26 @@ from typing import Any, NoReturn, Unpack
 
 from fastapi import FastAPI, params
 from starlette.exceptions import WebSocketException
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.websockets import WebSocket
 
 from . import asgi
 from ._base.driver import AWAITING
-from ._guarding.http_errors import DEFAULT_DETAIL
+from ._base.http_errors import DEFAULT_DETAIL
 from ._limiters.classes import Limiter
 from ._native import Decision
 from ._placement.names import site_of_web_limit
+from ._web.controls import Attachable
 from ._web.frameworks import Asgi
 from ._web.internals.fastapi import dependencies_of, matched_route, parameters_of_route
 from ._web.internals.starlette import handle_in_this_request
 from ._web.keys import client_ip, unknown_parameter
-from ._web.limit import Attachable, Limit
-from ._web.limit_set import LimitSet
+from ._web.limit import Limit
+from ._web.limit_set import LimitSet, Rule
 from ._web.openapi import describe_refusal
-from ._web.options import DEFAULT_SETTINGS, Rule, WebOptions
+from ._web.options import DEFAULT_SETTINGS, WebOptions
 from ._web.routes import own_routes, route_template, walk
 from ._web.sockets import POLICY_VIOLATION, can_deny, limit_messages
 from ._web.transaction import TRANSACTION, Transaction
@@ -42,6 +43,21 @@ class _BeforeRouting(Asgi):
 
 class _InDependency(Asgi):
     knows_route = True
+
+    async def has_gone(self, data: Any, request: Any, transaction: Any) -> bool:
+        """Asking takes a message, so it is done only if the body has been read, or is empty."""
+        if data["type"] != "http":
+            return False
+        if not getattr(matched_route(data), "body_field", None):
+            if self.header(data, "transfer-encoding") or int(
+                self.header(data, "content-length") or 0
+            ):
+                return False
+            try:
+                await request.body()
+            except ClientDisconnect:
+                return True
+        return bool(await request.is_disconnected())
 
     def provides(self, value: object) -> bool:
         return isinstance(value, params.Depends)
@@ -66,7 +82,7 @@ class RateLimit(Attachable):
     """
 
     def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
-        self._limit = Limit({"limit": limit, **options}, _DEPENDENCY, site_of_web_limit())
+        super().__init__(Limit({"limit": limit, **options}, _DEPENDENCY, site_of_web_limit()))
         keyword, needed = Parameter.KEYWORD_ONLY, dict(self._limit.provided)
         if self.limiter is None or self.limiter._holds_permits:
             needed["released"] = params.Depends(_release_afterwards)
@@ -106,6 +122,8 @@ class RateLimit(Attachable):
             )
         if not await limit.admit(AWAITING, scope, connection, transaction, provided):
             raise await _refusal(connection, transaction)
+        if transaction.holds_permits and (spend := transaction.spend_of(limit)):
+            transaction.holds_past_body |= spend[2]._holds_permits
         if not transaction.collecting:
             # With no middleware, FastAPI's own means have to do.
             response.raw_headers[:] = transaction.with_headers(response.raw_headers, 200, True)

@@ -16,11 +16,13 @@ from ._base.frames import caller
 from ._guarding.callables import kind_of
 from ._guarding.misplaced import check_views, note_limited, watched_apps
 from ._placement.names import site_of_web_limit
+from ._web.controls import Attachable, Controls
 from ._web.frameworks import Wsgi
 from ._web.keys import client_ip
-from ._web.limit import Attachable, Limit
-from ._web.limit_set import LimitSet, admit_all
-from ._web.options import Rule, WebOptions, checked_names
+from ._web.leftovers import warn_of_leftovers
+from ._web.limit import Limit
+from ._web.limit_set import LimitSet, Rule, admit_all
+from ._web.options import WebOptions, checked_names
 from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimit", "RateLimiter", "Rule", "client_ip"]
@@ -48,7 +50,7 @@ class _Flask(Wsgi):
 _FLASK = _Flask()
 
 
-class RateLimiter:
+class RateLimiter(Controls):
     """The extension. Its own limit and rules, if it has any, cover the whole app.
 
     Callables among the options are given the request, or nothing if they take nothing.
@@ -65,6 +67,7 @@ class RateLimiter:
         if isinstance(limit, Flask):
             raise TypeError("the first argument is the limit: write RateLimiter(app=app)")
         self._limit_set = LimitSet({"limit": limit, **options}, rules, _FLASK, site_of_web_limit())
+        self._limits = self._limit_set.limits
         self._has_exemptions = False
         if app is not None:
             self.init_app(app)
@@ -75,6 +78,7 @@ class RateLimiter:
         if self in extensions:
             return
         check_views(app.view_functions.values())
+        warn_of_leftovers(app.config, "flask_limiter")
         middleware = wsgi.RateLimitMiddleware(app.wsgi_app)
         middleware._limit_set.take_settings_of(self._limit_set)
         app.wsgi_app = middleware  # type: ignore[method-assign]
@@ -116,6 +120,7 @@ class RateLimit(Attachable):
             return target
         view: Any = target
         if isinstance(target, type):
+            note_limited(target, caller())
             # Flask applies these to the function that `as_view` makes.
             view.decorators = [*view.decorators, self]
             return target
@@ -181,7 +186,7 @@ def _answer_refusals(app: Flask) -> None:
             and isinstance(error, RateLimitExceeded)
             and error.decision is not transaction.latest
         ):
-            transaction.note_raised(error.decision)
+            finish(transaction.note_raised(BLOCKING, error.decision))
             answer = finish(transaction.answer(BLOCKING, _FLASK, current))
             return handle(transaction.error(answer)) if answer.response is None else answer.response
         return handle(error)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import unwrap
 from math import ceil, isfinite
 from typing import Any, ClassVar, Unpack
 
-from rest_framework.exceptions import Throttled
+from django.core.signals import request_started
+from rest_framework.exceptions import APIException, Throttled
 from rest_framework.throttling import BaseThrottle
 
 from ._base.driver import BLOCKING, finish
+from ._base.lazy import load
+from ._limiters.calls import Usage
 from ._limiters.classes import Limiter
 from ._placement.names import site_of_web_limit
 from ._stores.migrations import names_1
+from ._web.controls import Attachable, Controls
 from ._web.django_requests import (
     DJANGO,
     add_headers,
@@ -36,6 +43,11 @@ class RateLimitThrottle(BaseThrottle):
     #: None if the limit is chosen for each request.
     limiter: ClassVar[Limiter | None]
     _limit: ClassVar[Limit]
+    settle: ClassVar[Callable[..., None]]
+    usage: ClassVar[Callable[..., list[Usage]]]
+    pause: ClassVar[Callable[..., None]]
+    unpause: ClassVar[Callable[..., None]]
+    reset: ClassVar[Callable[..., None]]
     _retry_after: float | None = None
 
     def __init_subclass__(cls, limit: Any = None, **options: Unpack[WebOptions]) -> None:
@@ -47,6 +59,12 @@ class RateLimitThrottle(BaseThrottle):
             site = site_of_web_limit()._replace(former=names_1.at(cls.__module__, cls.__qualname__))
             cls._limit = Limit({"limit": limit, **options}, DJANGO, site)
             cls.limiter = cls._limit.limiter
+            controls = Attachable(cls._limit)
+            for name in vars(Controls):
+                if not name.startswith("_"):
+                    setattr(cls, name, staticmethod(getattr(controls, name)))
+            if cls._limit.count_if:
+                request_started.connect(_count_failed_logins)
 
     def __init__(self) -> None:
         if type(self) is RateLimitThrottle:
@@ -70,6 +88,30 @@ class RateLimitThrottle(BaseThrottle):
 
     def wait(self) -> float | None:
         return self._retry_after
+
+
+def _count_failed_logins(**_: object) -> None:
+    """REST framework asks no throttle once authentication has failed, so ask those that count that.
+
+    Not done at once, because its views may be in mid-import when a throttle is declared.
+    """
+    if not request_started.disconnect(_count_failed_logins):
+        return
+    views = load("rest_framework.views").APIView
+    authenticate = unwrap(views.perform_authentication)
+
+    @wraps(authenticate)
+    def perform_authentication(view: Any, request: Any) -> None:
+        try:
+            authenticate(view, request)
+        except APIException:
+            for throttle in view.get_throttles():
+                counts = isinstance(throttle, RateLimitThrottle) and throttle._limit.count_if
+                if counts and not throttle.allow_request(request, view):
+                    view.throttled(request, throttle.wait())
+            raise
+
+    views.perform_authentication = perform_authentication
 
 
 def _advice(name: str) -> str:

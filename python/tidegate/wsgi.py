@@ -9,19 +9,20 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._base.driver import BLOCKING, finish
 from ._base.errors import RateLimitExceeded
-from ._guarding.http_errors import json_body, status_line
+from ._base.http_errors import json_body, status_line
 from ._placement.names import site_of_web_limit
 from ._web.bodies import HeldBody
+from ._web.controls import Controls
 from ._web.frameworks import WSGI
 from ._web.keys import client_ip
-from ._web.limit_set import LimitSet, admit_all
-from ._web.options import Rule, Settings, WebOptions
+from ._web.limit_set import LimitSet, Rule, admit_all
+from ._web.options import Settings, WebOptions
 from ._web.transaction import TRANSACTION, Transaction
 
 __all__ = ["RateLimitMiddleware", "Rule", "client_ip"]
 
 
-class RateLimitMiddleware:
+class RateLimitMiddleware(Controls):
     """Refuses before the body is read. Callables among the options are given the environ.
 
     With or without a limit of its own, it puts the headers of the limits within it on every
@@ -38,6 +39,7 @@ class RateLimitMiddleware:
     ) -> None:
         self.app = app
         self._limit_set = LimitSet({"limit": limit, **options}, rules, WSGI, site_of_web_limit())
+        self._limits = self._limit_set.limits
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         limit_set, outer = self._limit_set, environ.get(TRANSACTION)
@@ -53,8 +55,8 @@ class RateLimitMiddleware:
             else:
                 body = self.app(environ, reply.start)
         except RateLimitExceeded as refusal:
+            finish(transaction.note_raised(BLOCKING, refusal.decision))
             reply.close()
-            transaction.note_raised(refusal.decision)
             return _refuse(environ, reply, transaction)
         except BaseException:
             reply.close(failed=True)
@@ -101,7 +103,7 @@ def _run_late(
     except RateLimitExceeded as refusal:
         if not sent_nothing:
             raise
-        transaction.note_raised(refusal.decision)
+        finish(transaction.note_raised(BLOCKING, refusal.decision))
         yield from _refuse(environ, reply, transaction)
     except Exception:
         reply.close(failed=True)

@@ -150,8 +150,8 @@ impl Algorithm for Bucket {
     }
 
     #[inline(always)]
-    fn remaining(&self, usage: &impl Usage, now: u64) -> u64 {
-        (self.capacity).saturating_sub(self.units_in(self.debt(usage, now)))
+    fn used(&self, usage: &impl Usage, now: u64) -> u64 {
+        self.units_in(self.debt(usage, now))
     }
 
     #[inline(always)]

@@ -51,6 +51,7 @@ pub fn read_verdict(policy: &Policy, bytes: &[u8]) -> Option<Verdict> {
     let mut verdict = Verdict {
         outcome: Outcome::numbered(*outcome)?,
         reset,
+        used,
         ..Verdict::default()
     };
     if *paused == 0 {

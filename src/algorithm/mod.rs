@@ -158,8 +158,8 @@ pub trait Algorithm {
     fn give_back(&self, usage: &mut impl Usage, now: u64, cost: u64, receipt: Option<u64>);
 
     #[inline(always)]
-    fn remaining(&self, usage: &impl Usage, _now: u64) -> u64 {
-        self.limit().saturating_sub(usage.total())
+    fn used(&self, usage: &impl Usage, _now: u64) -> u64 {
+        usage.total()
     }
 
     /// For a limiter that paces its calls, how long the next one must sleep.

@@ -16,6 +16,7 @@ pub enum Op {
     Revoke,
     Pause,
     Reset,
+    Unpause,
     Release,
 }
 
@@ -47,6 +48,8 @@ pub struct Verdict {
     pub outcome: Outcome,
     pub degraded: bool,
     pub remaining: u64,
+    /// Whether or not the key is paused. Debt can take it above the limit.
+    pub used: u64,
     pub retry: u64,
     pub reset: u64,
     pub delay: u64,
@@ -60,6 +63,7 @@ impl Verdict {
         outcome: Outcome::Busy,
         degraded: true,
         remaining: 0,
+        used: 0,
         retry: BUSY_HINT,
         reset: BUSY_HINT,
         delay: 0,
@@ -90,7 +94,7 @@ pub struct Ask {
     pub longest_turn: u64,
 }
 
-/// One decision. Without `FIGURES`, `remaining` and `reset` are not worked out.
+/// One decision. Without `FIGURES`, `used`, `remaining` and `reset` are not worked out.
 #[inline(always)]
 pub fn decide<const FIGURES: bool, A: Algorithm>(
     algorithm: &A,
@@ -133,8 +137,9 @@ pub fn decide<const FIGURES: bool, A: Algorithm>(
         }
     }
     if FIGURES {
+        verdict.used = algorithm.used(usage, now);
         if pause == 0 {
-            verdict.remaining = algorithm.remaining(usage, now);
+            verdict.remaining = algorithm.limit().saturating_sub(verdict.used);
         }
         let busy_until = if A::TIMED { usage.newest().time } else { 0 };
         verdict.reset = busy_until.saturating_sub(now).max(pause);

@@ -191,9 +191,13 @@ impl Budget {
             .pause(hash, Some(self.clock.exact_now() + nanos), &self.clock)
     }
 
+    pub fn unpause(&self, hash: u64) -> Result<(), Unavailable> {
+        self.table.pause(hash, None, &self.clock)
+    }
+
     pub fn reset(&self, hash: u64) -> Result<(), Unavailable> {
         match self.update(hash, Forget)? {
-            true => self.table.pause(hash, None, &self.clock),
+            true => self.unpause(hash),
             false => Ok(()),
         }
     }

@@ -80,7 +80,7 @@ impl Budget {
                     spend: false,
                     longest_turn: FOREVER,
                 };
-                let used = self.policy.limit() - self.decide::<true>(hash, look).remaining;
+                let used = self.decide::<true>(hash, look).used;
                 heir.charge(new_hash, used)?;
             }
         }

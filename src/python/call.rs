@@ -40,7 +40,9 @@ macro_rules! python_ops {
     };
 }
 
-python_ops!(Peek, Take, Refund, Charge, Revoke, Pause, Reset, Release);
+python_ops!(
+    Peek, Take, Refund, Charge, Revoke, Pause, Reset, Unpause, Release
+);
 
 /// What a call asks of one budget.
 #[pyclass(frozen, get_all, module = "tidegate._native")]
@@ -222,6 +224,7 @@ impl Call {
                 }
                 Op::Revoke => budget.give_back(hash, cost, Some(receipt))?,
                 Op::Reset => budget.reset(hash)?,
+                Op::Unpause => budget.unpause(hash)?,
             }
             if !matches!(self.op, Op::Charge | Op::Pause) {
                 announce(claim);

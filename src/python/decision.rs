@@ -19,6 +19,8 @@ pub struct Decision {
     pub limit: u64,
     /// The time in which the whole limit comes back; `FOREVER` for permits, and 0 if not known.
     pub recovery: u64,
+    /// Whether units come back one at a time, at an even pace.
+    pub earns_steadily: bool,
 }
 
 type Pickled = (u8, bool, [u64; 6]);
@@ -59,6 +61,7 @@ impl Decision {
             verdict,
             limit: policy.limit(),
             recovery: policy.recovery(),
+            earns_steadily: policy.traits().earns_steadily,
         }
     }
 
@@ -118,6 +121,7 @@ impl Decision {
         degraded: bool,
     ) -> PyResult<Self> {
         let verdict = Verdict {
+            used: limit.saturating_sub(remaining),
             outcome: if allowed {
                 Outcome::Allowed
             } else {
@@ -134,6 +138,7 @@ impl Decision {
             verdict,
             limit,
             recovery: 0,
+            earns_steadily: false,
         })
     }
 
@@ -249,6 +254,11 @@ impl Decision {
     }
 
     #[getter]
+    fn _used(&self) -> u64 {
+        self.verdict.used
+    }
+
+    #[getter]
     fn _receipt(&self) -> u64 {
         self.verdict.receipt
     }
@@ -260,15 +270,18 @@ impl Decision {
     }
 
     /// Adds them to a response's pairs, which then have one set of figures. `raw` pairs are bytes.
-    #[pyo3(signature = (pairs, status, style, raw, /))]
+    #[pyo3(signature = (pairs, status, style, raw, policies, /))]
     fn _add_headers(
         &self,
         pairs: &Bound<'_, PyList>,
         status: u16,
         style: Option<&str>,
         raw: bool,
+        policies: Option<Vec<PyRef<'_, PyPolicy>>>,
     ) -> PyResult<()> {
-        headers::among(pairs, status, self, style, raw)
+        let quotas = policies.iter().flatten();
+        let quotas: Vec<_> = (quotas.map(|it| (it.policy.limit(), it.policy.recovery()))).collect();
+        headers::among(pairs, status, self, (style, &quotas), raw)
     }
 
     #[pyo3(signature = (other, /))]
@@ -293,6 +306,7 @@ impl Decision {
             verdict: v,
             limit,
             recovery,
+            ..
         } = *self;
         let figures = [limit, recovery, v.remaining, v.retry, v.reset, v.delay];
         Ok((
@@ -308,6 +322,7 @@ impl Decision {
             outcome: outcome_of(outcome)?,
             degraded,
             remaining,
+            used: limit.saturating_sub(remaining),
             retry,
             reset,
             delay,
@@ -317,6 +332,7 @@ impl Decision {
             verdict,
             limit,
             recovery,
+            earns_steadily: false,
         })
     }
 

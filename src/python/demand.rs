@@ -202,8 +202,13 @@ impl Demands {
         cost: Argument,
     ) -> PyResult<()> {
         let key = Spread::new("key", key, members)?;
+        // To leave a member out of these is to leave it alone, and not to name its keyless budget.
+        let named_only = key.is_by_name() && matches!(op, Op::Pause | Op::Unpause | Op::Reset);
         for_each_cost(op, members, cost, |index, cost| {
-            key.with(&members[index], |key| self.add(index, key, cost))
+            key.with(&members[index], |key| match key {
+                None if named_only => Ok(()),
+                _ => self.add(index, key, cost),
+            })
         })?;
         if op == Op::Release {
             (self.0).retain(|demand| members[demand.member].traits.holds_permits);

@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use super::decision::Decision;
-use crate::web::headers::{self, Header, Style};
+use crate::web::headers::{self, Header, Quota, Style};
 
 /// A header's name as text, and as ASGI wants it.
 fn names_of(py: Python<'_>, header: Header) -> &'static (Py<PyString>, Py<PyBytes>) {
@@ -23,13 +23,16 @@ fn names_of(py: Python<'_>, header: Header) -> &'static (Py<PyString>, Py<PyByte
 /// None is for a limit that sends no figures.
 fn each(
     decision: &Decision,
-    style: Option<&str>,
+    (style, quotas): (Option<&str>, &[Quota]),
     add: impl FnMut(Header, &str) -> PyResult<()>,
 ) -> PyResult<()> {
     let style = match style {
         None => Style::RetryAfterOnly,
         Some("x-ratelimit") => Style::XRateLimit,
-        Some("ietf") => Style::Ietf,
+        Some("ietf") => Style::Ietf {
+            quotas,
+            earns_steadily: decision.earns_steadily,
+        },
         Some(other) => {
             let message = format!(r#"style must be "x-ratelimit" or "ietf", not {other:?}"#);
             return Err(PyValueError::new_err(message));
@@ -49,17 +52,23 @@ pub fn as_dict<'py>(
     style: &str,
 ) -> PyResult<Bound<'py, PyDict>> {
     let all = PyDict::new(py);
-    each(decision, Some(style), |header, value| {
+    each(decision, (Some(style), &[]), |header, value| {
         all.set_item(&names_of(py, header).0, value)
     })?;
     Ok(all)
 }
 
+/// A header's name, at 0, or its value.
+#[inline(always)]
+pub fn item_of<'py>(pair: &Bound<'py, PyAny>, index: usize) -> PyResult<Bound<'py, PyAny>> {
+    match pair.cast::<PyTuple>() {
+        Ok(pair) => pair.get_item(index),
+        Err(_) => pair.get_item(index),
+    }
+}
+
 fn header_of(pair: &Bound<'_, PyAny>) -> PyResult<Option<Header>> {
-    let name = match pair.cast::<PyTuple>() {
-        Ok(pair) => pair.get_item(0)?,
-        Err(_) => pair.get_item(0)?,
-    };
+    let name = item_of(pair, 0)?;
     Ok(match name.cast::<PyBytes>() {
         Ok(name) => Header::named(name.as_bytes()),
         Err(_) => Header::named(name.cast::<PyString>()?.to_string_lossy().as_bytes()),
@@ -71,7 +80,7 @@ pub fn among<'py>(
     theirs: &Bound<'py, PyList>,
     status: u16,
     decision: &Decision,
-    style: Option<&str>,
+    style: (Option<&str>, &[Quota]),
     raw: bool,
 ) -> PyResult<()> {
     let py = theirs.py();

@@ -5,14 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ipnet::IpNet;
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 
+use super::headers::item_of;
 use super::hooks::warn;
 use crate::web::address::{self, Proxies};
 use crate::web::paths::Pattern;
 
 type Text<'a, 'py> = &'a Bound<'py, PyString>;
+/// A request's peer and the value of its forwarding header, each "" if there is none.
+type Origin<'py> = (Bound<'py, PyString>, Bound<'py, PyString>);
 
 #[pyclass(frozen, module = "tidegate._native")]
 pub struct Networks(Vec<IpNet>);
@@ -30,10 +34,10 @@ impl Networks {
     }
 
     /// Whether a request's client is in one of them.
-    #[pyo3(signature = (proxies, peer, forwarded, /))]
-    fn hold_client(&self, proxies: &PyProxies, peer: Text, forwarded: &str) -> bool {
-        let peer = peer.to_string_lossy();
-        address::is_within(proxies.trusted.client(&peer, forwarded), &self.0)
+    #[pyo3(signature = (proxies, header, origin, /))]
+    fn hold_client(&self, proxies: &PyProxies, header: &str, origin: Origin) -> bool {
+        let (peer, value) = (origin.0.to_string_lossy(), origin.1.to_string_lossy());
+        address::is_within(proxies.trusted.client(&peer, (header, &value)), &self.0)
     }
 }
 
@@ -68,14 +72,15 @@ impl PyProxies {
         }
     }
 
-    /// A request's client as limits count it. `peer` and `forwarded` are "" if there is none.
-    #[pyo3(signature = (ipv6_prefix, peer, forwarded, /))]
+    /// A request's client as limits count it. `prefixes` are for IPv4 and IPv6.
+    #[pyo3(signature = (prefixes, header, origin, /))]
     fn client_key<'py>(
         &self,
-        ipv6_prefix: u8,
-        peer: Text<'_, 'py>,
-        forwarded: &str,
+        prefixes: (u8, u8),
+        header: &str,
+        origin: Origin<'py>,
     ) -> Bound<'py, PyString> {
+        let (peer, forwarded) = (&origin.0, origin.1.to_string_lossy());
         let (py, host) = (peer.py(), peer.to_string_lossy());
         // A peer that the header itself names was put there by the server, which has dealt with it.
         if !forwarded.is_empty()
@@ -83,32 +88,45 @@ impl PyProxies {
             && address::parse(&host).is_some_and(address::is_private)
             && forwarded.split(',').all(|hop| hop.trim() != host)
         {
-            let message = "a private peer sent X-Forwarded-For, which is ignored, so all clients \
-                           behind it share one budget. If it is your proxy, set trusted_proxies";
+            let message = "a private peer named its client in a header, which is ignored, so all \
+                           clients behind it share one budget. If it is your proxy, set \
+                           trusted_proxies";
             hint(py, &self.hinted_at_header, message);
         }
-        let client = self.trusted.client(&host, forwarded);
+        let client = self.trusted.client(&host, (header, &forwarded));
         if client.is_empty() {
             let message = "a request has no client address, as on a unix socket, so all such \
                            requests share one budget. Behind a proxy, set trusted_proxies=\"unix\"";
             hint(py, &self.hinted_at_socket, message);
         }
-        match address::key_of(client, ipv6_prefix) {
+        match address::key_of(client, prefixes) {
             None if client == host => peer.clone(),
             key => PyString::new(py, key.as_deref().unwrap_or(client)),
         }
     }
 }
 
-/// The values of an ASGI scope's header lines of one name, which is in lower case.
+/// The values of an ASGI scope's header lines of one name.
 #[pyfunction]
-#[pyo3(signature = (pairs, name, /))]
-pub fn header_lines(pairs: &Bound<'_, PyAny>, name: &str) -> PyResult<Vec<String>> {
-    let mut lines = Vec::new();
-    for pair in pairs.try_iter()? {
-        let pair = pair?;
-        if pair.get_item(0)?.cast::<PyBytes>()?.as_bytes() == name.as_bytes() {
-            let value = pair.get_item(1)?.cast_into::<PyBytes>()?;
+#[pyo3(signature = (scope, name, /))]
+pub fn header_lines(scope: &Bound<'_, PyAny>, name: &str) -> PyResult<Vec<String>> {
+    let (py, mut lines) = (scope.py(), Vec::new());
+    let pairs = match scope
+        .get_item(intern!(py, "headers"))?
+        .cast_into::<PyList>()
+    {
+        Ok(pairs) => pairs,
+        // Any iterable is allowed, and the app must be able to read it afterwards.
+        Err(other) => {
+            let pairs = py.get_type::<PyList>().call1((other.into_inner(),))?;
+            scope.set_item("headers", &pairs)?;
+            pairs.cast_into()?
+        }
+    };
+    for pair in &pairs {
+        let own = item_of(&pair, 0)?.cast_into::<PyBytes>()?;
+        if own.as_bytes().eq_ignore_ascii_case(name.as_bytes()) {
+            let value = item_of(&pair, 1)?.cast_into::<PyBytes>()?;
             lines.push(value.as_bytes().iter().copied().map(char::from).collect());
         }
     }

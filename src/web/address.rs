@@ -54,12 +54,13 @@ pub fn is_private(address: IpAddr) -> bool {
 /// One key for one client: no port, no IPv4 mapping, and an IPv6 network as a whole.
 ///
 /// None if that is `host` as it stands.
-pub fn key_of(host: &str, ipv6_prefix: u8) -> Option<String> {
-    if !host.is_empty() && !host.contains([':', '[']) {
+pub fn key_of(host: &str, (ipv4_prefix, ipv6_prefix): (u8, u8)) -> Option<String> {
+    if ipv4_prefix == 32 && !host.is_empty() && !host.contains([':', '[']) {
         return None;
     }
     let key = parse(host).and_then(|address| match address {
-        IpAddr::V4(v4) => Some(v4.to_string()),
+        IpAddr::V4(v4) if ipv4_prefix == 32 => Some(v4.to_string()),
+        IpAddr::V4(v4) => Some(Ipv4Net::new(v4, ipv4_prefix).ok()?.trunc().to_string()),
         IpAddr::V6(v6) => Some(Ipv6Net::new(v6, ipv6_prefix).ok()?.trunc().to_string()),
     });
     Some(key.unwrap_or_else(|| UNKNOWN.into()))
@@ -81,9 +82,26 @@ impl Proxies {
         }
     }
 
-    /// The nearest hop that is not a trusted proxy. Only the right end of the header is sure.
-    pub fn client<'a>(&self, peer: &'a str, forwarded: &'a str) -> &'a str {
-        let mut hops = forwarded.rsplit(',').map(str::trim);
+    /// The client, given the value of the header with that name, which is in lower case.
+    pub fn client<'a>(&self, peer: &'a str, (header, value): (&str, &'a str)) -> &'a str {
+        let mut hops = value.rsplit(',').map(str::trim);
+        let named = match header {
+            "x-forwarded-for" => return self.nearest_untrusted(peer, hops),
+            "forwarded" => return self.nearest_untrusted(peer, hops.map(forwarded_for)),
+            // It always adds a port, and puts no brackets around IPv6.
+            "cloudfront-viewer-address" => hops.next().and_then(|it| Some(it.rsplit_once(':')?.0)),
+            _ => hops.next(),
+        };
+        let is_believed = self.hops > 0 || self.trust(peer);
+        (named.filter(|it| is_believed && parse(it).is_some())).unwrap_or(peer)
+    }
+
+    /// `hops` starts from the right end of the header, which is the only one that is sure.
+    fn nearest_untrusted<'a>(
+        &self,
+        peer: &'a str,
+        mut hops: impl Iterator<Item = &'a str>,
+    ) -> &'a str {
         if self.hops > 0 {
             let chosen = hops.nth(self.hops - 1);
             return chosen.filter(|hop| parse(hop).is_some()).unwrap_or(peer);
@@ -97,4 +115,11 @@ impl Proxies {
         }
         client
     }
+}
+
+/// The `for` of one element of RFC 7239's header, or "".
+fn forwarded_for(element: &str) -> &str {
+    (element.split(';').filter_map(|pair| pair.split_once('=')))
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))
+        .map_or("", |(_, value)| value.trim().trim_matches('"'))
 }

@@ -32,17 +32,41 @@ impl Header {
     }
 }
 
+/// A limit and its recovery, which is as in `Policy`, or 0 if it is not known.
+pub type Quota = (u64, u64);
+
 #[derive(Clone, Copy)]
-pub enum Style {
+pub enum Style<'a> {
     RetryAfterOnly,
     XRateLimit,
-    Ietf,
+    /// `quotas` are all that apply to the request. The state is given for the tightest alone.
+    Ietf {
+        quotas: &'a [Quota],
+        earns_steadily: bool,
+    },
 }
 
-/// Times are whole seconds, rounded up. `recovery` is as in `Policy`, or 0 if it is not known.
+fn ietf_name((limit, recovery): Quota, is_alone: bool) -> String {
+    match recovery {
+        _ if is_alone => "default".into(),
+        FOREVER => format!("{limit}-at-once"),
+        _ => format!("{limit}-in-{}s", recovery.div_ceil(SECOND)),
+    }
+}
+
+fn ietf_policy((limit, recovery): Quota, is_alone: bool) -> String {
+    let name = ietf_name((limit, recovery), is_alone);
+    match recovery {
+        FOREVER => format!(r#""{name}";q={limit};qu="concurrent-requests""#),
+        0 => format!(r#""{name}";q={limit}"#),
+        _ => format!(r#""{name}";q={limit};w={}"#, recovery.div_ceil(SECOND)),
+    }
+}
+
+/// Times are whole seconds, rounded up.
 pub fn each<E>(
     verdict: &Verdict,
-    (limit, recovery): (u64, u64),
+    (limit, recovery): Quota,
     style: Style,
     mut add: impl FnMut(Header, &str) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -58,20 +82,26 @@ pub fn each<E>(
             add(Header::Remaining, digits.format(verdict.remaining))?;
             add(Header::Reset, digits.format(reset))?;
         }
-        Style::Ietf => {
-            let policy = match recovery {
-                FOREVER => format!(r#""default";q={limit};qu="concurrent-requests""#),
-                0 => format!(r#""default";q={limit}"#),
-                _ => format!(r#""default";q={limit};w={}"#, recovery.div_ceil(SECOND)),
+        Style::Ietf {
+            quotas,
+            earns_steadily,
+        } => {
+            let mut all = [quotas, &[(limit, recovery)]].concat();
+            all.sort_unstable_by_key(|(limit, recovery)| (*recovery, *limit));
+            all.dedup();
+            let is_alone = all.len() == 1;
+            let policies: Vec<_> = all.iter().map(|it| ietf_policy(*it, is_alone)).collect();
+            add(Header::IetfPolicy, &policies.join(", "))?;
+            // With nothing left, a client waits this long. A bucket need not refill for that.
+            let reset = match earns_steadily && verdict.remaining == 0 {
+                true => (verdict.reset).saturating_sub(recovery - recovery / limit.max(1)),
+                false => verdict.reset,
             };
-            add(Header::IetfPolicy, &policy)?;
             // Draft 12 renames `r` and `t`. Unknown parameters are ignored, so both are sent.
             // On a refusal the time is when more quota comes, which `Retry-After` must not precede.
-            let (left, time) = (
-                verdict.remaining,
-                retry.unwrap_or(verdict.reset).div_ceil(SECOND),
-            );
-            let state = format!(r#""default";r={left};t={time};a={left};w={time}"#);
+            let (left, time) = (verdict.remaining, retry.unwrap_or(reset).div_ceil(SECOND));
+            let name = ietf_name((limit, recovery), is_alone);
+            let state = format!(r#""{name}";r={left};t={time};a={left};w={time}"#);
             add(Header::IetfState, &state)?;
         }
     }

@@ -1,5 +1,6 @@
 """Rate strings."""
 
+import re
 from random import Random
 
 import pytest
@@ -54,9 +55,9 @@ def test_several_rates_are_an_all_of(separator):
     "text",
     [
         *["", " ", "10", "10/", "/s", "10/5", "10//s", "10 s", "ten/s", "10/s/s", "10/s extra"],
-        *["-1/s", "+1/s", "1.5/s", "1e3/s", "10/0s", "10/-1s", "10/1.5s", "1 0/s", "٣/s"],
-        *["1,000/h", "5/s, 1,000/h", "1/1,000s", "1__0/s", "_1/s", "1_/s", "10/s;", "10/s\0"],
-        *["10/fortnight", "10/mo", "10/secondss", "1/101years", "1000000000001/s", "9" * 99 + "/s"],
+        *["-1/s", "+1/s", "1.000/s", "1e3/s", "10/0s", "10/-1s", "10/1.s", "1 0/s", "٣/s"],
+        *["1,5/h", "5/s, 1,0000/h", "1__0/s", "_1/s", "1_/s", ";", "10/s\0"],
+        *["10/fortnight", "10/secondss", "1/101years", "1000000000001/s", "9" * 99 + "/s"],
     ],
 )
 def test_anything_else_is_quoted_beside_a_valid_form(text):
@@ -65,9 +66,9 @@ def test_anything_else_is_quoted_beside_a_valid_form(text):
     assert repr(text) in str(error.value)
 
 
-def test_a_thousands_comma_is_explained():
-    with pytest.raises(ValueError, match="1_000"):
-        Limiter.parse("1,000/h")
+def test_a_decimal_comma_is_explained():
+    with pytest.raises(ValueError, match=r"write 1\.5"):
+        Limiter.parse("1,5/h")
 
 
 def test_a_huge_text_is_refused_without_being_echoed():
@@ -76,7 +77,7 @@ def test_a_huge_text_is_refused_without_being_echoed():
     assert len(str(error.value)) < 300
 
 
-@pytest.mark.parametrize("text", [None, 10, b"10/s", ["10/s"]])
+@pytest.mark.parametrize("text", [None, 10, b"10/s", [10]])
 def test_text_must_be_a_string(text):
     with pytest.raises(TypeError, match=r"^text "):
         Limiter.parse(text)
@@ -110,5 +111,6 @@ def test_fuzz_damaged_text_is_a_rate_or_a_value_error():
             assert repr(text) in str(error)
         else:
             valid += 1
-            assert found[0][0] <= int(text.split("/")[0].split("per")[0].strip().rstrip("r"))
+            written = re.search("[0-9][0-9_,.]*", text)[0]
+            assert found[0][0] <= int(re.sub("[^0-9]", "", written))
     assert 1000 < valid < 19_000

@@ -321,12 +321,13 @@ def test_with_no_lifespan_a_mistake_fails_every_request():
 
 
 @pytest.mark.parametrize("on_router", [False, True])
-def test_a_limit_above_the_route_decorator_fails_the_start_up(on_router):
+def test_a_limit_above_a_route_that_the_source_does_not_show_fails_the_start_up(on_router):
     app = app_with(middleware={})
     router = APIRouter() if on_router else app
+    route = router.get("/unguarded")
 
     @rate_limit("1/minute")
-    @router.get("/unguarded")
+    @route
     async def unguarded():
         pass
 

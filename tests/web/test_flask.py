@@ -33,10 +33,10 @@ def test_app_blueprint_and_view_limits_all_apply(app):
     limiter.init_app(app)
     limiter.init_app(app)
     site = Wsgi(app)
-    replies = [site(path) for path in ("/in/view", "/in/view", "/in/plain", "/in/plain", "/")]
-    assert [reply.status for reply in replies] == [200, 429, 200, 429, 200]
-    assert [reply.headers["x-ratelimit-limit"] for reply in replies] == ["1", "1", "3", "3", "9"]
-    assert replies[-1].headers["x-ratelimit-remaining"] == "4"
+    replies = [site(path) for path in (*["/in/view"] * 2, *["/in/plain"] * 3, "/")]
+    assert [reply.status for reply in replies] == [200, 429, 200, 200, 429, 200]
+    assert [reply.headers["x-ratelimit-limit"] for reply in replies] == [*"113339"]
+    assert replies[-1].headers["x-ratelimit-remaining"] == "5"
 
 
 def test_exempt_views_blueprints_and_static_files(app):

@@ -75,6 +75,9 @@ def test_the_saas_example(env):
 
         assert burst(60, lambda _: get("/search", "free")) == {200: 10, 429: 50}
         assert get("/usage", "pro").json() == {"remaining": 99}
+        assert get("/answer?q=limits", "pro").status_code == 200
+        details = get("/usage/details", "pro").json()
+        assert [it["used"] for it in (*details["requests"], *details["tokens"])] == [3, 3, 4]
         assert burst(120, lambda _: get("/search", "pro")) == {200: 99, 429: 21}
         assert burst(120, lambda _: get("/search", "enterprise")) == {200: 120}
         assert [get("/export", "enterprise").status_code for _ in range(2)] == [200, 200]
@@ -152,12 +155,12 @@ def test_uvicorn_refuses_to_start_on_a_mistake_in_lazy_middleware(tmp_path):
         "from fastapi import FastAPI\n"
         "from tidegate.fastapi import RateLimitMiddleware\n"
         "app = FastAPI()\n"
-        "app.add_middleware(RateLimitMiddleware, limit='1,000/hour')\n"
+        "app.add_middleware(RateLimitMiddleware, limit='1,5/hour')\n"
     )
     command = [sys.executable, "-m", "uvicorn", "wrong:app", "--port", str(free_port())]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert done.returncode != 0
-    assert "write 1_000" in done.stderr
+    assert "write 1.5" in done.stderr
 
 
 def test_the_demo():

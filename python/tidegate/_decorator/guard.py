@@ -9,9 +9,9 @@ from typing import Any
 
 from .._base.driver import AWAITING, BLOCKING, finish
 from .._base.frames import caller
+from .._base.http_errors import refusal_error
 from .._base.types import Cost, Duration, Key
 from .._guarding.callables import Kind, check_plain_function, kind_of
-from .._guarding.http_errors import refusal_error
 from .._guarding.misplaced import note_limited
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from .._base.types import Cost, Duration, Key
 from .._guarding.arguments import declared_limiter
@@ -15,7 +15,7 @@ from .typed import Decorator
 
 
 def rate_limit(
-    limit: Limiter | str | None = None,
+    limit: Limiter | str | Sequence[str] | None = None,
     /,
     *,
     rate: float | None = None,

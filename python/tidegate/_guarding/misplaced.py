@@ -7,6 +7,8 @@ from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakSet
 
+from .._base.lazy import load
+
 _limited: WeakSet[Any] = WeakSet()
 #: Flask apps have no start-up hook, so their views are checked as each limit is declared.
 watched_apps: WeakSet[Any] = WeakSet()
@@ -17,6 +19,11 @@ def note_limited(function: object, frame: FrameType) -> None:
 
     One that is limited by a plain call keeps its name, and may well be routed as it is.
     """
+    is_unwrapped = isinstance(function, type | FunctionType) and not hasattr(
+        function, "__wrapped__"
+    )
+    if is_unwrapped and load("tidegate._placement.statements").statement_of(frame).is_above_a_route:
+        raise _misplaced(function)
     inner = function
     while isinstance(inner, FunctionType):
         if _is_being_defined(inner, frame):
@@ -39,7 +46,12 @@ def _is_being_defined(function: FunctionType, frame: FrameType) -> bool:
 def check_views(views: Iterable[object]) -> None:
     for view in views:
         if isinstance(view, FunctionType) and view in _limited:
-            raise TypeError(
-                f"the rate limit on {view.__module__}.{view.__qualname__} is written above its "
-                "route decorator, so the route never calls it. Move it below that decorator"
-            )
+            raise _misplaced(view)
+
+
+def _misplaced(view: Any) -> TypeError:
+    return TypeError(
+        f"the rate limit on {view.__module__}.{view.__qualname__} is written above its "
+        "route decorator, so the route never calls it. Move it below that decorator"
+        + (", or into the class" if isinstance(view, type) else "")
+    )

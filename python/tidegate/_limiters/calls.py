@@ -26,6 +26,18 @@ class Stats(NamedTuple):
     keys: int | None
 
 
+class Usage(NamedTuple):
+    """What one key has used of one of a limiter's members."""
+
+    #: Its name in an `AllOf`, or else its own, or else its policy.
+    name: str
+    limit: int
+    #: Debt can take this above `limit`.
+    used: int
+    remaining: int
+    reset_after: float
+
+
 class Calls(Core):
     __slots__ = ("__weakref__", "_members")
 
@@ -86,6 +98,22 @@ class Calls(Core):
         """Refuse this key, and hold its waiters, for that long. Never shortens a pause."""
         await run(AWAITING, self._call(Op.PAUSE, key, 1, to_nanos("seconds", seconds)))
 
+    def unpause(self, key: Key = None) -> None:
+        """End this key's pause, and keep its usage."""
+        finish(run(BLOCKING, self._call(Op.UNPAUSE, key, 1)))
+
+    async def unpause_async(self, key: Key = None) -> None:
+        """End this key's pause, and keep its usage."""
+        await run(AWAITING, self._call(Op.UNPAUSE, key, 1))
+
+    def usage(self, key: Key = None) -> list[Usage]:
+        """What this key has used of each member. Spends nothing."""
+        return finish(self._usage(BLOCKING, key))
+
+    async def usage_async(self, key: Key = None) -> list[Usage]:
+        """What this key has used of each member. Spends nothing."""
+        return await self._usage(AWAITING, key)
+
     def reset(self, key: Key = None) -> None:
         """Forget this key's usage and any pause."""
         finish(run(BLOCKING, self._call(Op.RESET, key, 1)))
@@ -126,6 +154,14 @@ class Calls(Core):
     async def _peek(self, driver: Driver, key: Key, cost: Cost) -> Decision:
         call = self._call(Op.PEEK, key, cost, FOREVER)
         return call.conclude(await run(driver, call))
+
+    async def _usage(self, driver: Driver, key: Key) -> list[Usage]:
+        decisions = await run(driver, self._call(Op.PEEK, key, 0, FOREVER))
+        names = (label or it.placement.name or repr(it.policy) for label, it in self._members)
+        return [
+            Usage(name, it.limit, it._used, it.remaining, it.reset_after)
+            for name, it in zip(names, decisions, strict=True)
+        ]
 
     @property
     def _policies(self) -> list[Policy]:

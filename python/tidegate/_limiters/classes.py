@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Self, TypeGuard
 
 from .._base.types import Duration
 from .._native import Binding, Core, Policy, install_hooks, own_hot_methods
@@ -28,14 +29,14 @@ class Limiter(Calls):
 
     @staticmethod
     def parse(
-        text: str,
+        text: str | Sequence[str],
         *,
         name: str | None = None,
         store: Store | str | None = None,
         clock: ManualClock | None = None,
     ) -> Limiter:
         """A `SlidingLog` for a rate such as "100/minute", or an `AllOf` for several."""
-        if not isinstance(text, str):
+        if not (isinstance(text, str) or is_list_of_rates(text)):
             raise TypeError(f'text must be a str such as "100/minute", not {type(text).__name__}')
         limiter = as_limiter(text, Placement.given(name, store, clock))
         declare(limiter._members)
@@ -210,10 +211,16 @@ class AllOf(Limiter):
         return f"AllOf({', '.join(each)})"
 
 
+def is_list_of_rates(value: object) -> TypeGuard[Sequence[str]]:
+    return isinstance(value, list | tuple) and all(isinstance(it, str) for it in value)
+
+
 def as_limiter(limit: object, placement: Placement) -> Limiter:
     """A limiter as it is, or a rate string as a new limiter in exactly that placement."""
     if isinstance(limit, Limiter):
         return limit
+    if is_list_of_rates(limit):
+        limit = ";".join(limit)
     if not isinstance(limit, str):
         raise TypeError(
             f'a limit must be a Limiter or a rate such as "100/minute", not {type(limit).__name__}'

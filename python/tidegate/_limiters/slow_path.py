@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
-from .._base.errors import RateLimitExceeded
+from .._base.http_errors import refusal_error
 from .._native import Call, Decision, Grant
 from .._stores.dispatch import run
 from .waiting import Waiter
@@ -14,7 +14,7 @@ async def enter(driver: Driver, unmet: Grant | Decision) -> Grant:
     """Wait until a grant is filled, or raise its refusal."""
     refusal = await Waiter(unmet, driver).wait() if isinstance(unmet, Grant) else unmet
     if refusal is not None:
-        raise RateLimitExceeded(refusal)
+        raise refusal_error(refusal)
     return cast("Grant", unmet)
 
 

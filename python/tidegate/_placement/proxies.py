@@ -1,8 +1,18 @@
-"""Reads the setting `trusted_proxies`."""
+"""Reads the settings `trusted_proxies` and `client_ip_header`."""
 
 from collections.abc import Iterable
 
 from .._native import Networks, Proxies
+
+FORWARDED_FOR = "x-forwarded-for"
+
+
+def header_name(text: object) -> str:
+    """In lower case, from a header's own spelling or that of a WSGI variable."""
+    name = str(text).strip().removeprefix("HTTP_").lower().replace("_", "-")
+    if not (isinstance(text, str) and name.isascii() and name.replace("-", "").isalnum()):
+        raise ValueError(f'expected the name of a header, such as "X-Real-IP", not {text!r}')
+    return name
 
 
 def parse_proxies(value: int | str | Iterable[str]) -> Proxies:

@@ -10,7 +10,7 @@ from .._stores.host.store import SERVER_STORE
 from .._stores.store import MemoryStore, Store
 from .._stores.urls import as_store
 from .clock import ManualClock
-from .proxies import parse_proxies
+from .proxies import FORWARDED_FOR, header_name, parse_proxies
 
 _UNCHANGED: Any = object()
 
@@ -26,6 +26,7 @@ class Sandbox:
 class _Process:
     store: Store | None = None
     proxies = Proxies()
+    client_ip_header = FORWARDED_FOR
     has_automatic_names = False
     sandbox: Sandbox | None = None
     #: How many `disabled()` blocks are open.
@@ -39,17 +40,21 @@ def configure(
     *,
     store: Store | str | None = _UNCHANGED,
     trusted_proxies: int | str | Iterable[str] | None = _UNCHANGED,
+    client_ip_header: str | None = _UNCHANGED,
 ) -> None:
     """Change the settings given and leave the rest. `None` restores a default.
 
     `store` moves every shared limit that has no store of its own, those already made included.
-    `trusted_proxies` applies to every web limit that does not set its own.
+    `trusted_proxies` and `client_ip_header` apply to every web limit that does not set its own.
     """
     chosen = PROCESS.store if store is _UNCHANGED else as_store(store)
     if chosen is not None and PROCESS.has_automatic_names:
         chosen._check_automatic_name()
+    header = PROCESS.client_ip_header if client_ip_header is _UNCHANGED else client_ip_header
+    header = FORWARDED_FOR if header is None else header_name(header)
     if trusted_proxies is not _UNCHANGED:
         PROCESS.proxies = Proxies() if trusted_proxies is None else parse_proxies(trusted_proxies)
+    PROCESS.client_ip_header = header
     if chosen is not PROCESS.store:
         PROCESS.store = chosen
         rebind_all()

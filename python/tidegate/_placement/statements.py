@@ -15,6 +15,7 @@ from typing import NamedTuple
 from .words import target_text
 
 _VERBS = {"get", "post", "put", "patch", "delete", "head", "options"}
+_ROUTERS = {*_VERBS, "route", "api_route", "websocket"}
 _PATH_KEYWORDS = ("path", "paths", "prefix", "url_prefix")
 _DJANGO_ROUTES = ("path", "re_path")
 #: Words that would be in nearly every name, and so say nothing.
@@ -32,6 +33,8 @@ class Statement(NamedTuple):
     is_guarded: bool = False
     #: How many earlier calls in its function look the same.
     twins: int = 0
+    #: Whether it is at a decorator that has a route's decorator below it.
+    is_above_a_route: bool = False
 
 
 def statement_of(frame: FrameType) -> Statement:
@@ -52,7 +55,7 @@ def _statement(code: CodeType, file: str, offset: int) -> Statement:
     words, binds = _words(path)
     guards = (it.test for it in path if isinstance(it, ast.If))
     is_guarded = any("__name__" in ast.unparse(test) for test in guards)
-    return Statement(words, binds, is_guarded, _twins(path, words))
+    return Statement(words, binds, is_guarded, _twins(path, words), _is_above_a_route(path))
 
 
 def _from_bytecode(code: CodeType, offset: int) -> Statement:
@@ -161,6 +164,16 @@ def _text(node: ast.AST | None) -> str:
             callee = "" if isinstance(node.func, ast.Call) else _text(node.func)
             return f"{callee}({','.join(names)})" if callee and names else callee or ",".join(names)
     return ""
+
+
+def _is_above_a_route(path: list[ast.AST]) -> bool:
+    decorators = getattr(path[-2], "decorator_list", [])
+    below = decorators[decorators.index(path[-1]) + 1 :] if path[-1] in decorators else []
+    # A bare `@get("/x")` is as likely to be an HTTP client's.
+    return any(
+        _route(it) and _text(it.func).rpartition(".")[2] in _ROUTERS and "." in _text(it.func)
+        for it in below
+    )
 
 
 def _twins(path: list[ast.AST], words: tuple[str, ...]) -> int:

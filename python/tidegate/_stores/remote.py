@@ -130,7 +130,7 @@ class RemoteStore(Store):
                 self._raise_unless_ridden_out(failure)
             if self._on_error == "local":
                 # A pause holds on this host through a later outage, and a reset ends it here too.
-                is_copied = call.op in (Op.PAUSE, Op.RESET)
+                is_copied = call.op in (Op.PAUSE, Op.UNPAUSE, Op.RESET)
                 (call if is_copied else call.replace(parts=[*failures])).run_here()
         if call.op not in (Op.CHARGE, Op.PAUSE):
             call.wake_waiters()

@@ -17,6 +17,15 @@ class Choices:
         self._place = place
         self._known: dict[object, Limiter] = {}
 
+    def in_use(self) -> list[Limiter]:
+        return [*self._known.copy().values()]
+
+    def gate(self) -> Limiter:
+        """A limiter that nothing is spent on, and that keeps the pauses for every choice."""
+        gate = as_limiter("1/year", Placement())
+        place = self._place._replace(name=f"{self._place.name}/pauses", former=None)
+        return gate._of(as_choice(gate._members, place))
+
     def limiter_for(self, limit: object) -> Limiter:
         shape = limit if isinstance(limit, str) else _shape_of(as_limiter(limit, Placement()))
         limiter = self._known.get(shape)

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from copy import copy
+from typing import Any, ClassVar, cast
 
 from asgiref.sync import async_to_sync, sync_to_async
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import Resolver404, resolve
+from django.utils import translation
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
+from .._base.http_errors import json_body
+from .._base.lazy import load
 from .._base.types import Key
 from .._guarding.callables import kind_of
-from .._guarding.http_errors import json_body
 from .bodies import HeldBody, held_stream
 from .frameworks import Wsgi, awaited
 from .keys import client_ip
@@ -26,7 +32,14 @@ _releasing: set[asyncio.Task[None]] = set()
 
 
 def _user(request: Any) -> Key:
-    user = request.user
+    view = getattr(getattr(request.resolver_match, "func", None), "cls", None)
+    is_before_drf = isinstance(request, HttpRequest) and hasattr(view, "authentication_classes")
+    user = getattr(request, "user", None) if is_before_drf else request.user
+    if is_before_drf and not (user and user.is_authenticated):
+        # REST framework has not authenticated it yet, and will reject what fails here.
+        with suppress(load("rest_framework.exceptions").APIException):
+            options = request.resolver_match.func.initkwargs
+            user = cast("Any", view)(**options).initialize_request(copy(request)).user
     return str(user.pk) if user and user.is_authenticated else ("ip", client_ip(request))
 
 
@@ -40,9 +53,26 @@ class Django(Wsgi):
         path: str = data["PATH_INFO"]  # Django has decoded it.
         return path
 
+    def other_paths(self, data: Any) -> Iterable[str]:
+        """With no language prefix or format suffix, and with the prefix that the site is under."""
+        path = plain = data["PATH_INFO"]
+        is_translated = is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]
+        language = translation.get_language_from_path(path) if is_translated else None
+        if language:
+            plain = "/" + path[1:].partition("/")[2]
+        if "." in path.rstrip("/").rpartition("/")[2]:
+            with (
+                suppress(Resolver404),
+                translation.override(language or translation.get_language()),
+            ):
+                if "format" in resolve(path).kwargs:
+                    plain = plain.rpartition(".")[0]
+        prefix = settings.FORCE_SCRIPT_NAME
+        return [plain, path.removeprefix(prefix.rstrip("/")), prefix + plain] if prefix else [plain]
+
     def route(self, request: Any) -> str:
         match = _match(request)
-        return "" if match is None else str(match.route)
+        return "" if match is None else _one_route(match)
 
     def parameter(self, request: Any, name: str) -> object:
         match = _match(request)
@@ -62,6 +92,14 @@ class Django(Wsgi):
 
 
 DJANGO = Django()
+
+
+def _one_route(match: Any) -> str:
+    """The same in every language and format."""
+    route = str(match.route).replace("<drf_format_suffix:format>", "")
+    if not route.startswith(f"{translation.get_language()}/"):
+        return route
+    return str(match.view_name) if match.url_name else route.partition("/")[2]
 
 
 def _match(request: Any) -> Any:

@@ -6,7 +6,9 @@ which is what users' callbacks are given.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cache
 from typing import Any, ClassVar
 
 from .._base.driver import AWAITING, Driver
@@ -37,8 +39,12 @@ class Framework:
         """The value that the app would read. `name` is in lower case."""
         raise NotImplementedError
 
-    def origin(self, data: Any) -> tuple[str, str]:
-        """The peer's address and all of X-Forwarded-For, each "" if there is none."""
+    def other_paths(self, data: Any) -> Iterable[str]:
+        """The same route's other spellings, such as with no language prefix."""
+        return ()
+
+    def origin(self, data: Any, header: str) -> tuple[str, str]:
+        """The peer's address and all the lines of that header, each "" if there is none."""
         raise NotImplementedError
 
     def route(self, request: Any) -> str:
@@ -55,6 +61,10 @@ class Framework:
 
     def provides(self, value: object) -> bool:
         """Whether this is an option's value that the framework works out for each request."""
+        return False
+
+    async def has_gone(self, data: Any, request: Any, transaction: Any) -> bool:
+        """Whether the client is known to have hung up."""
         return False
 
     def public(self, request: Any) -> Any:
@@ -88,6 +98,9 @@ async def awaited(result: Awaitable[Any]) -> Any:
 class Asgi(Framework):
     always_async = True
 
+    async def has_gone(self, data: Any, request: Any, transaction: Any) -> bool:
+        return data["type"] == "http" and bool(await transaction.has_gone(data))
+
     def method(self, data: Any) -> str:
         method: str = data.get("method", "GET")  # A WebSocket opens with a GET.
         return method
@@ -101,12 +114,27 @@ class Asgi(Framework):
         return str(data.get("query_string", b""), "latin-1")
 
     def header(self, data: Any, name: str) -> str | None:
-        return next(iter(header_lines(data["headers"], name)), None)
+        return next(iter(header_lines(data, name)), None)
 
-    def origin(self, data: Any) -> tuple[str, str]:
-        forwarded = ",".join(header_lines(data["headers"], "x-forwarded-for"))
+    def other_paths(self, data: Any) -> Iterable[str]:
+        """Django takes its FORCE_SCRIPT_NAME off the path."""
+        settings = getattr(sys.modules.get("django.conf"), "settings", None)
+        prefix = settings is not None and settings.configured and settings.FORCE_SCRIPT_NAME
+        return [data["path"].removeprefix(prefix.rstrip("/"))] if prefix else ()
+
+    def origin(self, data: Any, header: str) -> tuple[str, str]:
         client = data.get("client")
-        return (client[0] if client else ""), forwarded
+        return (client[0] if client else ""), ",".join(header_lines(data, header))
+
+
+class Litestar(Asgi):
+    """Its middleware runs after routing, which has taken a mount's prefix off the path."""
+
+    def path(self, data: Any) -> str:
+        if not getattr(handler := data.get("route_handler"), "is_mount", False):
+            return super().path(data)
+        above = (layer.path for layer in handler.ownership_layers[:-1])
+        return "/".join([*above, min(handler.paths), data["path"]])
 
 
 class Wsgi(Framework):
@@ -123,14 +151,19 @@ class Wsgi(Framework):
         return query
 
     def header(self, data: Any, name: str) -> str | None:
-        variable = name.upper().replace("-", "_")
-        prefix = "" if variable in ("CONTENT_LENGTH", "CONTENT_TYPE") else "HTTP_"
-        value: str | None = data.get(prefix + variable)
+        value: str | None = data.get(_variable(name))
         return value
 
-    def origin(self, data: Any) -> tuple[str, str]:
-        return data.get("REMOTE_ADDR") or "", data.get("HTTP_X_FORWARDED_FOR") or ""
+    def origin(self, data: Any, header: str) -> tuple[str, str]:
+        return data.get("REMOTE_ADDR") or "", data.get(_variable(header)) or ""
+
+
+@cache
+def _variable(header: str) -> str:
+    variable = header.upper().replace("-", "_")
+    return variable if variable in ("CONTENT_LENGTH", "CONTENT_TYPE") else f"HTTP_{variable}"
 
 
 ASGI = Asgi()
+LITESTAR = Litestar()
 WSGI = Wsgi()

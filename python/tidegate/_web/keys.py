@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from ipaddress import ip_network
 from typing import Any
 from urllib.parse import parse_qs
 
 from .._base.types import Key
 from .._limiters.classes import Limiter
+from .._native import Proxies
+from .._placement.proxies import header_name
 from .._placement.settings import PROCESS
 from .frameworks import ASGI, WSGI, Framework
-from .options import DEFAULT_SETTINGS, KNOWN_METHODS, Settings, settings_in
+from .options import DEFAULT_SETTINGS, Settings, settings_in
 from .transaction import TRANSACTION
 
 #: Called with the framework, the scope or environ, the request and the settings.
@@ -23,27 +26,61 @@ def client_ip(
     request: Any,
     *,
     trusted_proxies: int | str | Iterable[str] | None = None,
+    client_ip_header: str | None = None,
     ipv6_prefix: int | None = None,
 ) -> str:
     """The client's address as limits count it: an IPv4 address, an IPv6 network or "unknown".
 
-    Takes any framework's request, an ASGI scope or a WSGI environ. WebOptions left out are those of
+    Takes any framework's request, an ASGI scope or a WSGI environ. Options left out are those of
     the request's latest limit or middleware, then those of `configure()`.
     """
-    data = request
-    if not isinstance(request, dict):
-        data = getattr(request, "META", None) or getattr(request, "scope", None) or request.environ
+    data = data_of(request)
     settings = data[TRANSACTION].settings if TRANSACTION in data else DEFAULT_SETTINGS
-    if trusted_proxies is not None or ipv6_prefix is not None:
-        given = {"trusted_proxies": trusted_proxies, "ipv6_prefix": ipv6_prefix}
-        settings = replace(settings, **settings_in(given))
+    if (trusted_proxies, client_ip_header, ipv6_prefix) != (None, None, None):
+        given = {"trusted_proxies": trusted_proxies, "client_ip_header": client_ip_header}
+        settings = replace(settings, **settings_in({**given, "ipv6_prefix": ipv6_prefix}))
     return read_address(ASGI if "headers" in data else WSGI, data, request, settings)
 
 
+def data_of(request: Any) -> Any:
+    """A request's scope or environ. None for anything that is not a request."""
+    if isinstance(request, dict):
+        return request
+    found = (getattr(request, name, None) for name in ("META", "scope", "environ"))
+    return next(filter(None, found), None)
+
+
 def read_address(framework: Framework, data: Any, request: Any, settings: Settings) -> str:
-    peer, forwarded = framework.origin(data)
-    proxies = settings.trusted_proxies or PROCESS.proxies
-    return proxies.client_key(settings.ipv6_prefix, peer, forwarded)
+    header = settings.client_ip_header or PROCESS.client_ip_header
+    return (settings.trusted_proxies or PROCESS.proxies).client_key(
+        (settings.ipv4_prefix, settings.ipv6_prefix), header, framework.origin(data, header)
+    )
+
+
+def keys_known_as(known: Key, option: object, settings: Settings) -> list[Key]:
+    """The keys under which a limit with that `key` option counts what an operator calls `known`."""
+    if not isinstance(option, str) and option is not client_ip:
+        return [known] if option is not None else [None]
+    text, source = str(known).strip(), "".join(str(option).lower().split())
+    try:
+        ip_network(text, strict=False)
+    except ValueError:
+        address = None
+    else:
+        prefixes = settings.ipv4_prefix, settings.ipv6_prefix
+        address = Proxies().client_key(prefixes, "", (text.partition("/")[0], ""))
+    if source == "ip" or option is client_ip:
+        if address is None and text != "unknown":
+            raise ValueError("this limit counts by address, and that key is not one")
+        return [address or text]
+    value = _one_spelling(text) if source.endswith("authorization") else text
+    return [value, ("ip", address)] if address else [value]
+
+
+def _one_spelling(credentials: str | None) -> str | None:
+    """Servers take the scheme in any case, and any spacing after it."""
+    scheme, *rest = (credentials or "").split() or [""]
+    return " ".join([scheme.capitalize(), *rest]) if rest else credentials
 
 
 def key_reader(key: object, framework: Framework) -> KeyReader:
@@ -56,7 +93,8 @@ def key_reader(key: object, framework: Framework) -> KeyReader:
     if source.lower() == "ip" and not colon:
         return read_address
     if source.lower() == "header" and re.fullmatch(r"[\w-]+", name, re.ASCII):
-        header = name.lower().replace("_", "-")
+        if (header := header_name(name)).endswith("authorization"):
+            return _or_address(lambda data: _one_spelling(framework.header(data, header)))
         return _or_address(lambda data: framework.header(data, header))
     if source.lower() == "query" and name:
         return _or_address(lambda data: _query_parameter(framework, data, name))
@@ -102,8 +140,7 @@ def _route_parameter(framework: Framework, request: Any, name: str) -> Key:
 
 
 def within_route(limiter: Limiter, key: Key, method: str, route: str) -> Key:
-    """The key for `per_route`. Made-up methods share one budget, as HEAD shares GET's."""
-    method = "GET" if method == "HEAD" else method if method in KNOWN_METHODS else "OTHER"
+    """The key for `per_route`."""
     if not isinstance(key, Mapping):
         return method, route, key
     labels = {*key, *(label for label, _ in limiter._members if label)}

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from inspect import signature
-from typing import Any
+from typing import Any, cast
 
 from .._base.driver import Driver
-from .._base.types import Cost
+from .._base.types import Cost, Key
 from .._guarding.arguments import declared_limiter
 from .._guarding.callables import check_plain_function
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter, as_limiter
-from .._native import Grant, Patience
+from .._native import Decision, Grant, Patience
 from .._placement.members import Placement
 from .._placement.names import Site
 from .._placement.rules import hand_to_web, place_of_choices
 from .._placement.words import target_text
 from .choices import Choices
 from .frameworks import Framework
-from .keys import client_ip, key_reader, parameter_named, unknown_parameter, within_route
+from .keys import client_ip, data_of, key_reader, parameter_named, unknown_parameter, within_route
 from .options import (
     DEFAULT_SETTINGS,
+    KNOWN_METHODS,
     Settings,
     as_list,
     checked_callback,
@@ -31,8 +32,10 @@ from .options import (
     settings_in,
     status_test,
 )
+from .pauses import Pauses
 from .selection import Selection
-from .transaction import Tentative, Transaction
+from .transaction import TRANSACTION, Tentative, Transaction
+from .undecided import Undecided
 
 
 class Limit:
@@ -55,6 +58,7 @@ class Limit:
         self.per_message = checked_flag("per_message", option("per_message", False))
         if self.per_message and not framework.always_async:
             raise TypeError("per_message is for WebSockets: use tidegate.fastapi or tidegate.asgi")
+        self.counts_refused = checked_flag("count_refused", option("count_refused", False))
         self._exemptions: list[str] = []
         fixed = [item for item in as_list(option("exempt")) if not self._exempts_by_request(item)]
         self.selection = Selection(option("paths"), option("methods"), fixed)
@@ -64,6 +68,13 @@ class Limit:
         self._cost: Cost = 1 if self._cost_varies else option("cost", 1)
         target = target_text(as_list(option("methods")), as_list(option("paths")))
         self._set_limiter(option, site and site.within(target))
+        self.pauses = Pauses(self.limiter, self._choices)
+        self._undecided = Undecided()
+        self._waits = option("wait", False) is not False
+        #: Whether a client's usage is spread over keys or limiters that a pause cannot all name.
+        self._is_spread = bool(self._per_route or self._choices)
+        #: The methods and routes that this process has served with `per_route`.
+        self.routes: set[tuple[str, str]] = set()
 
     def _varies(self, name: str, value: object) -> bool:
         """Whether `value` is worked out for each request. If so, it is kept under `name`."""
@@ -86,15 +97,18 @@ class Limit:
         return varies
 
     def _set_key(self, key: object, per_route: object) -> None:
+        written = key
         if isinstance(key, str):
             key = self._framework.named_keys.get(key.strip().lower(), key)
+        #: The `key` option, with "user" as it was written.
+        self.key = written
         varies = key is not client_ip and self._varies("key", key)
         self._read_key = (
             None if varies else key_reader("ip" if key is client_ip else key, self._framework)
         )
         #: The route parameter that is the key, if one is.
         self.parameter = parameter_named(key)
-        self._per_route = checked_flag("per_route", per_route)
+        self._per_route = "path" if per_route == "path" else checked_flag("per_route", per_route)
         if per_route and not (self._framework.knows_route or self.selection.paths):
             raise TypeError(
                 "a middleware runs before routing, so per_route needs paths=[...] to split by. "
@@ -144,13 +158,16 @@ class Limit:
             raise unknown_parameter(self.parameter, getattr(view, "__qualname__", repr(view)))
 
     def settings_under(self, defaults: Settings) -> Settings:
-        if not self._overrides:
-            return defaults
         known, settings = self._last_settings
         if known is not defaults:
-            settings = replace(defaults, **self._overrides)
+            settings = replace(defaults, **self._overrides) if self._overrides else defaults
             self._last_settings = (defaults, settings)
         return settings
+
+    @property
+    def settings(self) -> Settings:
+        """As of its latest request."""
+        return self._last_settings[1]
 
     async def admit(
         self,
@@ -165,9 +182,13 @@ class Limit:
 
         With its state on this host and no waiting or async callback, this never suspends.
         """
-        framework = self._framework
-        settings = transaction.settings = self.settings_under(transaction.defaults)
-        transaction.latest = None
+        framework, (known, settings) = self._framework, self._last_settings
+        if known is not transaction.defaults:
+            settings = self.settings_under(transaction.defaults)
+        transaction.settings, transaction.latest = settings, None
+        if transaction.spends and (spend := transaction.spend_of(self)):
+            transaction.latest = spend[1].decision
+            return True
 
         method = framework.method(data)
         if self._selects and not self.selection.covers(framework, data, method, settings):
@@ -179,7 +200,7 @@ class Limit:
             if await self._value(name, driver, request, provided):
                 return True
 
-        limiter, cost = self.limiter, self._cost
+        limiter, cost, chosen = self.limiter, self._cost, None
         if self._choices:
             if (chosen := await self._value("limit", driver, request, provided)) is None:
                 return True
@@ -188,52 +209,108 @@ class Limit:
         if self._cost_varies:
             cost = await self._value("cost", driver, request, provided)
         if self._read_key is None:
-            key = await self._value("key", driver, request, provided)
+            client = await self._value("key", driver, request, provided)
         else:
-            key = self._read_key(framework, data, request, settings)
-        if self._per_route:
-            key = within_route(limiter, key, method, self._route(data, request))
+            client = self._read_key(framework, data, request, settings)
+        key = self._within_route(limiter, client, data, request) if self._per_route else client
 
         grant = limiter.hold(key, cost, timeout=self._patience)
-        unmet = grant._try()
-        if isinstance(unmet, Grant):
+        paused = await self.pauses.refusal(driver, client, chosen) if self._is_spread else None
+        unmet = grant._try() if paused is None else paused
+        if type(unmet) is Grant:
             unmet = await self.observer.wait(driver, grant)
-        decision = transaction.latest = grant.decision if unmet is None else unmet
+            if (
+                unmet is None
+                and self._waits
+                and await framework.has_gone(data, request, transaction)
+            ):
+                transaction.spends += ((self, grant, limiter, key),)
+                transaction.latest = Decision(False, grant.decision.limit, 0)
+                await transaction.undo(driver)
+                return False
         # Clients cannot tell that a dry run is there.
         style = None if self.observer.dry_run else settings.headers
-        if unmet is None:
-            transaction.spends += (grant,)
-            transaction.holds_permits |= limiter._holds_permits
-            if self.count_if:
-                transaction.tentative += (Tentative(grant, limiter, key, self.count_if, style),)
-            else:
-                transaction.note(decision, style)
-            return True
-        public = framework.public(request)
-        if not decision and (rest := self.observer.report(limiter, key, decision, public)):
-            await rest
+        if style == "ietf":
+            transaction.policies = (*(transaction.policies or ()), *limiter._policies)
+        if unmet is not None:
+            return await self._refuse(driver, request, transaction, limiter, key, unmet, style)
+        transaction.latest = decision = grant.decision
+        transaction.spends += ((self, grant, limiter, key),)
+        if limiter._holds_permits:
+            transaction.holds_permits = True
+        if self.count_if:
+            undecided = self._undecided.mark(limiter, key)
+            transaction.tentative += (
+                Tentative(grant, limiter, key, self.count_if, style, undecided),
+            )
+        else:
+            transaction.note(decision, style)
+        return True
+
+    async def _refuse(
+        self,
+        driver: Driver,
+        request: Any,
+        transaction: Transaction,
+        limiter: Limiter,
+        key: Key,
+        decision: Any,
+        style: str | None,
+    ) -> bool:
+        """Report a refusal, and say whether the request goes on all the same."""
+        if self.count_if and not decision:
+            decision = self._undecided.softened(limiter, key, decision)
+        transaction.latest = decision
+        public = self._framework.public(request)
         if not self.observer.dry_run:
             transaction.note(decision, style)
+            await transaction.undo(driver)
+        if not decision and (rest := self.observer.report(limiter, key, decision, public)):
+            await rest
         return self.observer.dry_run
+
+    async def budget_of(self, driver: Driver, request: Any) -> tuple[Limiter, Key] | None:
+        """What a request spends, whether or not this limit is on its route. None for no limit."""
+        data, framework = data_of(request), self._framework
+        if spend := data.get(TRANSACTION) and data[TRANSACTION].spend_of(self):
+            return spend[2], spend[3]
+        if self.provided:
+            raise TypeError("a limit with Depends(...) knows only the requests that it has charged")
+        request = request if framework.knows_route else data
+        limiter = self.limiter
+        if self._choices and (chosen := await self._value("limit", driver, request, None)):
+            limiter = self._choices.limiter_for(chosen)
+        if limiter is None:
+            return None
+        if self._read_key is None:
+            key = await self._value("key", driver, request, None)
+        else:
+            key = self._read_key(framework, data, request, self.settings)
+        return limiter, self._within_route(limiter, key, data, request) if self._per_route else key
+
+    def budgets_of(self, client: Key) -> list[tuple[Limiter, Key]]:
+        """A client's key on each route and plan that this process has served."""
+        limiters = self._choices.in_use() if self._choices else [cast("Limiter", self.limiter)]
+        if not self._per_route:
+            return [(limiter, client) for limiter in limiters]
+        routes = sorted(self.routes.copy())
+        return [(it, within_route(it, client, *route)) for it in limiters for route in routes]
 
     async def _value(self, name: str, driver: Driver, request: Any, provided: Any) -> Any:
         if name in self.provided:
             return provided[name]
         return await self._framework.call(driver, self._callbacks[name], request)
 
-    def _route(self, data: Any, request: Any) -> str:
-        if self._framework.knows_route or self.selection.paths is None:
-            return self._framework.route(request)
-        return self.selection.paths.find(self._framework.path(data)) or ""
-
-
-class Attachable:
-    """The base of what a user puts on views. One is one budget, wherever it is put."""
-
-    def __init__(self, limit: Limit) -> None:
-        self._limit = limit
-
-    @property
-    def limiter(self) -> Limiter | None:
-        """None if the limit is chosen for each request."""
-        return self._limit.limiter
+    def _within_route(self, limiter: Limiter, key: Key, data: Any, request: Any) -> Key:
+        """Made-up methods share one budget, as HEAD shares GET's."""
+        framework = self._framework
+        method = framework.method(data)
+        method = "GET" if method == "HEAD" else method if method in KNOWN_METHODS else "OTHER"
+        method = "ANY" if self._per_route == "path" else method
+        if framework.knows_route or self.selection.paths is None:
+            route = framework.route(request)
+        else:
+            spellings = (framework.path(data), *framework.other_paths(data))
+            route = next(filter(None, map(self.selection.paths.find, spellings)), "")
+        self.routes.add((method, route))
+        return within_route(limiter, key, method, route)

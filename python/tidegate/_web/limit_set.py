@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from .._base.driver import Driver
 from .._limiters.classes import Limiter
@@ -12,15 +12,41 @@ from .._placement.members import Placement
 from .._placement.names import Site
 from .._placement.rules import combine
 from .._stores.migrations import names_1
+from .controls import Controls
 from .frameworks import Framework
 from .limit import Limit
-from .options import DEFAULT_SETTINGS, Rule, as_list, checked_names, refuse_iterator, settings_in
+from .options import (
+    DEFAULT_SETTINGS,
+    WebOptions,
+    as_list,
+    checked_names,
+    refuse_iterator,
+    settings_in,
+)
 from .selection import is_path
 from .transaction import Transaction
 
 _INHERITED = ("key", "store", "clock", "on_refusal", "dry_run")
 _OWN_LIMIT = ("limit", "rate", "capacity", "per")
-_NEED_A_LIMIT = ("name", "cost", "wait", "paths", "methods", "per_route", "per_message", "count_if")
+_NEED_A_LIMIT = (
+    "name",
+    "cost",
+    "wait",
+    "paths",
+    "methods",
+    "per_route",
+    "per_message",
+    "count_if",
+    "count_refused",
+)
+
+
+class Rule(Controls):
+    """One more limit for a middleware's `rules`, usually on some `paths` or `methods`."""
+
+    def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
+        self.options = checked_names({"limit": limit, **options})
+        self._limits = []
 
 
 class LimitSet:
@@ -31,7 +57,7 @@ class LimitSet:
         framework: Framework,
         site: Site | None,
     ) -> None:
-        self._options = checked_names(options)
+        self._options = options = checked_names(options)
         self._overrides = settings_in(options)
         self.settings = replace(DEFAULT_SETTINGS, **self._overrides)
         refuse_iterator("rules", rules)
@@ -47,10 +73,14 @@ class LimitSet:
                 raise TypeError(
                     f'rules must be like Rule("5/minute", paths="/login"), not {rule!r}'
                 )
-            given = rule.options if isinstance(rule, Rule) else rule
+            given = rule.options if isinstance(rule, Rule) else checked_names(rule)
             paths = as_list(given.get("paths"))
             named = site and site._replace(former=names_1.of_rule(site.former, paths))
             self.limits.append(Limit(self.inherited(given, "paths" in given), framework, named))
+            if site and isinstance(rule, Rule):
+                rule._limits = self.limits[-1:]
+        for limit in self.limits:
+            limit.settings_under(self.settings)
         self.by_message = [limit for limit in self.limits if limit.per_message]
         self.by_connection = [limit for limit in self.limits if not limit.per_message]
 
@@ -82,10 +112,7 @@ async def admit_all(
     transaction: Transaction,
     provided: Any = None,
 ) -> bool:
-    """A refusal gives back what the earlier limits took, so one client cannot drain them."""
-    before = len(transaction.spends)
     for limit in limits:
         if not await limit.admit(driver, data, request, transaction, provided):
-            await transaction.undo_since(driver, before)
             return False
     return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._guarding.http_errors import DEFAULT_DETAIL
+from .._base.http_errors import DEFAULT_DETAIL
 from .options import Settings
 
 

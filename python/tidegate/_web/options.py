@@ -5,17 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, Unpack
+from functools import partial
+from typing import Any, Literal, TypedDict
 
+from .._base.http_errors import DEFAULT_DETAIL, json_body
 from .._base.lazy import load
 from .._base.types import Duration
 from .._guarding.callables import check_plain_function
-from .._guarding.http_errors import DEFAULT_DETAIL, json_body
 from .._guarding.observer import Refusal
 from .._native import Proxies
 from .._placement.clock import ManualClock
-from .._placement.proxies import parse_proxies
+from .._placement.proxies import header_name, parse_proxies
 from .._stores.store import Store
+from .spellings import as_typed
 
 
 class WebOptions(TypedDict, total=False):
@@ -33,9 +35,10 @@ class WebOptions(TypedDict, total=False):
     exempt: Any
     paths: str | Iterable[str]
     methods: str | Iterable[str]
-    per_route: bool
+    per_route: bool | Literal["path"]
     per_message: bool
     count_if: int | Iterable[int] | Callable[[int], object]
+    count_refused: bool
     on_refusal: Callable[[Refusal], object] | None
     dry_run: bool
     headers: bool | Literal["x-ratelimit", "ietf"]
@@ -43,17 +46,12 @@ class WebOptions(TypedDict, total=False):
     detail: Any
     response: Callable[..., Any] | None
     trusted_proxies: int | str | Iterable[str] | None
+    client_ip_header: str | None
+    ipv4_prefix: int
     ipv6_prefix: int
 
 
 OPTION_NAMES = frozenset({"limit", *WebOptions.__annotations__})
-
-
-class Rule:
-    """One more limit for a middleware's `rules`, usually on some `paths` or `methods`."""
-
-    def __init__(self, limit: Any = None, **options: Unpack[WebOptions]) -> None:
-        self.options = checked_names({"limit": limit, **options})
 
 
 def checked_names(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +61,7 @@ def checked_names(options: Mapping[str, Any]) -> dict[str, Any]:
         raise TypeError(f"a rate limit has no option {name!r}. {advice}")
     for name, value in options.items():
         refuse_iterator(name, value)
-    return dict(options)
+    return {name: as_typed(name, value) for name, value in options.items()}
 
 
 def refuse_iterator(option: str, value: object) -> None:
@@ -82,6 +80,8 @@ class Settings:
     detail: Any = DEFAULT_DETAIL
     response: Callable[..., Any] | None = None
     trusted_proxies: Proxies | None = None
+    client_ip_header: str | None = None
+    ipv4_prefix: int = 32
     ipv6_prefix: int = 56
 
     @property
@@ -116,11 +116,11 @@ def _status_code(value: object) -> int:
     return int(value)
 
 
-def _prefix(value: object) -> int:
+def _prefix(option: str, longest: int, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"ipv6_prefix must be an int, not {type(value).__name__}")
-    if not 1 <= value <= 128:
-        raise ValueError(f"ipv6_prefix must be from 1 to 128, not {value}")
+        raise TypeError(f"{option} must be an int, not {type(value).__name__}")
+    if not 1 <= value <= longest:
+        raise ValueError(f"{option} must be from 1 to {longest}, not {value}")
     return value
 
 
@@ -140,7 +140,9 @@ _SETTING_CHECKS: dict[str, Callable[[Any], object]] = {
     "detail": _detail,
     "response": lambda value: checked_callback("response", value, "request", "decision"),
     "trusted_proxies": parse_proxies,
-    "ipv6_prefix": _prefix,
+    "client_ip_header": header_name,
+    "ipv4_prefix": partial(_prefix, "ipv4_prefix", 32),
+    "ipv6_prefix": partial(_prefix, "ipv6_prefix", 128),
 }
 
 

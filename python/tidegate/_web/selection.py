@@ -27,16 +27,17 @@ class Selection:
         self._free_paths = Paths("exempt", free_paths) if free_paths else None
         self._free_networks = Networks(free_networks, _EXEMPTIONS) if free_networks else None
 
-    def covers_route(self, method: str, path: str) -> bool:
+    def covers_route(self, method: str, *spellings: str) -> bool:
         return (
             (self.methods is None or method in self.methods)
-            and (self.paths is None or self.paths.find(path) is not None)
-            and (self._free_paths is None or self._free_paths.find(path) is None)
+            and (self.paths is None or any(map(self.paths.find, spellings)))
+            and (self._free_paths is None or not any(map(self._free_paths.find, spellings)))
         )
 
     def covers(self, framework: Framework, data: Any, method: str, settings: Settings) -> bool:
         if self._free_networks:
             proxies = settings.trusted_proxies or PROCESS.proxies
-            if self._free_networks.hold_client(proxies, *framework.origin(data)):
+            header = settings.client_ip_header or PROCESS.client_ip_header
+            if self._free_networks.hold_client(proxies, header, framework.origin(data, header)):
                 return False
-        return self.covers_route(method, framework.path(data))
+        return self.covers_route(method, framework.path(data), *framework.other_paths(data))

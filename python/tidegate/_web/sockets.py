@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._base.driver import AWAITING
-from .._guarding.http_errors import DEFAULT_DETAIL
+from .._base.http_errors import DEFAULT_DETAIL
 from .limit import Limit
 from .limit_set import admit_all
 from .transaction import Transaction

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 from .._base.driver import Driver
+from .._base.http_errors import HttpRefusal, refusal_error
 from .._base.types import Key
-from .._guarding.http_errors import HttpRefusal, refusal_error
 from .._limiters.classes import Limiter
 from .._limiters.slow_path import change
-from .._native import Decision, Grant
+from .._native import Decision, Grant, Policy
 from .frameworks import Framework
 from .options import Settings
 
@@ -26,6 +26,10 @@ class Answer(NamedTuple):
     response: Any
 
 
+#: A limit, and the grant, limiter and key with which it charged a request.
+Spend = tuple[Any, Grant, Limiter, Key]
+
+
 class Tentative(NamedTuple):
     """A spend that counts only if the response's status passes `count_if`."""
 
@@ -34,6 +38,8 @@ class Tentative(NamedTuple):
     key: Key
     count_if: Callable[[int], object]
     style: str | None
+    #: Tells other requests, for as long as it is held, that this spend may come back.
+    undecided: Grant
 
 
 class Transaction:
@@ -50,9 +56,13 @@ class Transaction:
     style: str | None = None
     #: What the latest limit decided. None if it did not apply.
     latest: Decision | None = None
-    spends: tuple[Grant, ...] = ()
+    spends: tuple[Spend, ...] = ()
+    #: Every policy that IETF headers are to list.
+    policies: tuple[Policy, ...] | None = None
     tentative: tuple[Tentative, ...] = ()
     holds_permits = False
+    #: Whether permits are held until the app returns, so that they cover its background tasks.
+    holds_past_body = False
     #: The response's Content-Length, where permits are held and the opener knows it.
     body_length: int | None = None
 
@@ -67,17 +77,26 @@ class Transaction:
         ):
             self.tightest, self.style = decision, style
 
-    def note_raised(self, decision: Decision) -> None:
+    async def note_raised(self, driver: Driver, decision: Decision) -> None:
         """Record a refusal that a view raised, unless it came from one of these limits."""
         if decision is not self.latest:
             self.latest, self.settings = decision, self.defaults
             self.note(decision, self.defaults.headers)
+            if self.collecting:
+                await self.undo(driver)
+
+    def spend_of(self, limit: object) -> Spend | None:
+        return next((spend for spend in self.spends if spend[0] is limit), None)
+
+    async def has_gone(self, scope: Any) -> bool:
+        """Whether the opener knows that the client has hung up."""
+        return False
 
     def with_headers(self, theirs: Iterable[Any], status: int, raw: bool = False) -> list[Any]:
         """A response's header pairs with one set of figures. `raw` pairs are bytes."""
         pairs = [*theirs]
         if self.tightest is not None:
-            self.tightest._add_headers(pairs, status, self.style, raw)
+            self.tightest._add_headers(pairs, status, self.style, raw, self.policies)
         return pairs
 
     async def answer(self, driver: Driver, framework: Framework, request: Any) -> Answer:
@@ -104,26 +123,33 @@ class Transaction:
     async def judge(self, driver: Driver, status: int) -> None:
         """Give back what does not count, now that the outcome is known."""
         tentative, self.tentative = self.tentative, ()
-        for grant, limiter, key, count_if, style in tentative:
+        for grant, limiter, key, count_if, style, undecided in tentative:
             decision = grant.decision
-            if not count_if(status):
-                await change(driver, grant._undoing())
-                decision = await limiter._peek(driver, key, 0)
+            try:
+                if not count_if(status):
+                    await change(driver, grant._undoing())
+                    decision = await limiter._peek(driver, key, 0)
+            finally:
+                await _let_go(driver, [undecided])
             if decision:
                 self.note(decision, style)
 
-    async def undo_since(self, driver: Driver, count: int) -> None:
-        """Give back every spend but the first `count`, because the request was refused."""
-        undone = self.spends[count:]
+    async def undo(self, driver: Driver) -> None:
+        """Give back what a request was charged, because it is not being served after all."""
+        undone = [grant for limit, grant, _, _ in self.spends if not limit.counts_refused]
+        undecided = [it.undecided for it in self.tentative if it.grant in undone]
         self.tentative = tuple(it for it in self.tentative if it.grant not in undone)
-        for grant in undone:
-            await change(driver, grant._undoing())
-        await _let_go(driver, undone)
+        try:
+            for grant in undone:
+                await change(driver, grant._undoing())
+        finally:
+            await _let_go(driver, [*undone, *undecided])
 
     async def release(self, driver: Driver) -> None:
         """Give back any permits. Safe to repeat. A spend with no known outcome stays counted."""
         self.holds_permits = False
-        await _let_go(driver, self.spends)
+        undecided = (it.undecided for it in self.tentative)
+        await _let_go(driver, [*(spend[1] for spend in self.spends), *undecided])
 
     async def finish_after(self, driver: Driver, status: int | None) -> None:
         """For a response with no body still to come, or with None for none at all."""

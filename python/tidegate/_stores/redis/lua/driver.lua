@@ -32,6 +32,8 @@ local function step(key, terms, may_take)
   end
   if op == RESET then
     usage, pause_s, pause_n = holds_permits and usage or '', 0, 0
+  elseif op == UNPAUSE then
+    pause_s, pause_n = 0, 0
   elseif op == PAUSE and (given_s - pause_s) * 1e9 + (given_n - pause_n) > 0 then
     pause_s, pause_n = given_s, given_n
   end

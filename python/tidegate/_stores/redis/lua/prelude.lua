@@ -14,7 +14,7 @@
 -- that returns the new usage, the amount used, the time until the key is at rest, the wait until
 -- `cost` fits (0 or less if it does) and, for a leaky bucket, the time until the caller's turn.
 
-local PEEK, TAKE, REFUND, CHARGE, REVOKE, PAUSE, RESET = 0, 1, 2, 3, 4, 5, 6
+local PEEK, TAKE, REFUND, CHARGE, REVOKE, PAUSE, RESET, UNPAUSE = 0, 1, 2, 3, 4, 5, 6, 7
 local pack, unpack, call = struct.pack, struct.unpack, redis.call
 -- Each algorithm's function, under the number that src/algorithm/traits.rs gives it.
 local algorithms = {}

@@ -7,12 +7,13 @@ type in every framework that is already loaded.
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
-from .._base.errors import RateLimitExceeded
-from .._base.lazy import load
 from .._native import Decision
+from .errors import RateLimitExceeded
+from .lazy import load
 
 DEFAULT_DETAIL = "Too Many Requests"
 _DEFAULT_BODY = b'{"detail":"%s"}' % DEFAULT_DETAIL.encode()
@@ -23,7 +24,15 @@ _BASES = {
     "fastapi.exceptions": "HTTPException",
     "starlette.exceptions": "HTTPException",
     "werkzeug.exceptions": "TooManyRequests",
+    "sanic.exceptions": "SanicException",
 }
+#: Frameworks that have no such base, and the module whose `adapt` does the work for each.
+_ADAPTERS = {
+    "django.core.handlers.exception": "tidegate._web.internals.django",
+    "ninja.main": "tidegate._web.internals.ninja",
+    "aiohttp.web_protocol": "tidegate._web.aiohttp_server",
+}
+MakeError = Callable[[Decision], RateLimitExceeded]
 
 
 def json_body(detail: object) -> bytes:
@@ -39,12 +48,13 @@ def status_line(code: int) -> str:
 
 
 class HttpRefusal(RateLimitExceeded):
-    """Has what the `HTTPException` of Starlette, Litestar and Werkzeug each promise."""
+    """Has what the `HTTPException` of Starlette, Litestar, Werkzeug and Sanic each promise."""
 
     status_code = code = 429
     detail: Any = DEFAULT_DETAIL
     description: Any = DEFAULT_DETAIL
-    extra = response = None
+    context = extra = response = None
+    quiet = True
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -60,7 +70,8 @@ class HttpRefusal(RateLimitExceeded):
 
 
 #: The frameworks that were not loaded when last seen, and the error type for all the others.
-_known = tuple(_BASES), RateLimitExceeded
+_known: tuple[tuple[str, ...], MakeError]
+_known = (*_BASES, *_ADAPTERS), RateLimitExceeded
 
 
 @cache
@@ -68,11 +79,14 @@ def _error_type(*bases: type) -> type[RateLimitExceeded]:
     return type("RateLimitExceeded", (HttpRefusal, *bases), {"__module__": "tidegate"})
 
 
-def _look_again() -> type[RateLimitExceeded]:
+def _look_again() -> MakeError:
     global _known
     # A module that another thread is still importing may not have its class yet.
     found = {name: getattr(sys.modules.get(name), base, None) for name, base in _BASES.items()}
-    kind = _error_type(*filter(None, found.values()))
+    kind: MakeError = _error_type(*filter(None, found.values()))
+    for name, adapter in _ADAPTERS.items():
+        found[name] = sys.modules.get(name)
+        kind = load(adapter).adapt(kind) if found[name] else kind
     _known = tuple(name for name, base in found.items() if base is None), kind
     return kind
 
