@@ -19,6 +19,7 @@ from ._limiters.classes import (
     SlidingWindow,
     TokenBucket,
 )
+from ._limiters.priority import priority
 from ._native import Decision, Grant, StoreUnavailable
 from ._native import __version__ as __version__
 from ._placement.settings import configure
@@ -45,6 +46,7 @@ __all__ = [
     "TokenBucket",
     "Usage",
     "configure",
+    "priority",
     "rate_limit",
 ]
 

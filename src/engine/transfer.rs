@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::Budget;
-use crate::algorithm::{Ask, Entry, FOREVER, LARGEST_COUNT, Usage};
+use super::steps::Forget;
+use crate::algorithm::{Ask, Entry, FOREVER, LARGEST_COUNT, Outcome, Usage, Verdict};
 use crate::store::{Step, Unavailable};
 
 /// Copies a key's entries out, and returns its pause.
@@ -42,7 +43,49 @@ impl Step for Append {
     }
 }
 
+/// Makes an entry the only one, or with None leaves none. Says whether the key was ever paused.
+struct Replace(Option<Entry>);
+
+impl Step for Replace {
+    type Output = bool;
+
+    fn run(&self, usage: &mut impl Usage, paused_until: u64) -> bool {
+        let was_paused = Forget.run(usage, paused_until);
+        self.0.inspect(|entry| _ = usage.push(*entry));
+        was_paused
+    }
+}
+
 impl Budget {
+    /// Takes on a remote store's figures for a key. A window's units all come back with its last.
+    pub fn mirror(&self, hash: u64, verdict: &Verdict, cost: u64) -> Result<(), Unavailable> {
+        let (traits, now) = (self.policy.traits(), self.clock.exact_now());
+        let is_paused = verdict.outcome == Outcome::Paused;
+        let time = now.saturating_add(verdict.reset);
+        let count = if traits.earns_steadily {
+            0
+        } else {
+            verdict.used
+        };
+        let entry = (verdict.used > 0).then_some(Entry { time, count });
+        // A pause hides when the usage is over, and the stand-in counts its own permits.
+        let was_paused = match traits.holds_permits || is_paused {
+            true => {
+                self.table
+                    .update(hash, &Read(RefCell::default()), &self.clock)?
+                    > 0
+            }
+            false => self.table.update(hash, &Replace(entry), &self.clock)?,
+        };
+        if is_paused {
+            self.pause(hash, verdict.retry)
+        } else if was_paused && cost > 0 && verdict.allowed() {
+            self.unpause(hash)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Gives a key a pause, and these entries unless it has some. Says whether it had none.
     pub fn adopt(
         &self,

@@ -254,7 +254,17 @@ impl Call {
         self.decisions(verdicts)
     }
 
-    /// Tells this process's waiters that units may have come back on another host.
+    /// Has the stand-ins follow the store's decisions, so that an outage starts from them.
+    #[pyo3(signature = (decisions, /))]
+    fn mirror(&self, decisions: &Bound<'_, PyList>) -> PyResult<()> {
+        for (claim, decision) in self.claims(decisions.py()).iter().zip(decisions) {
+            let verdict = &decision.cast::<Decision>()?.get().verdict;
+            _ = claim.budget.mirror(claim.hash, verdict, claim.cost);
+        }
+        Ok(())
+    }
+
+    /// Tells this host's waiters that units may have come back on another host.
     fn wake_waiters(&self, py: Python<'_>) {
         self.claims(py).iter().for_each(announce);
     }

@@ -16,7 +16,6 @@ use super::waiting::others_wait;
 use crate::algorithm::{Ask, FOREVER, Op, Verdict};
 use crate::engine::{Claim, decide_all};
 use crate::store::Table;
-use crate::wait::queue;
 
 /// How many of a batch's lookups are started together.
 const WARMED_AT_ONCE: usize = 32;
@@ -97,8 +96,7 @@ pub fn take_at_once<const FIGURES: bool>(
     patience: &Patience,
     receipts: Option<&mut Receipts>,
 ) -> Option<Decision> {
-    let queues = queue::anyone_waits() && patience.timeout > 0;
-    if !binding.is_local || queues && others_wait(claims) {
+    if !binding.is_local || patience.timeout > 0 && others_wait(claims) {
         return None;
     }
     let longest_turn = if patience.rehearses {

@@ -19,6 +19,7 @@ mod policy;
 mod raw;
 mod refusals;
 mod state;
+mod ticket;
 mod waiting;
 mod web;
 
@@ -47,7 +48,8 @@ mod native {
         raw::own_hot_methods,
         refusals::PyRefusals,
         state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
-        waiting::{PySignal, PyTicket},
+        ticket::{Listener, PyTicket, real_nanos},
+        waiting::PySignal,
         web::{Networks, Paths, PyProxies, header_lines},
     };
     use crate::algorithm::{FOREVER, Outcome, lua, traits};

@@ -1,4 +1,4 @@
-//! The wait queue and its signals, for the Python package's waiters.
+//! Signals, and what wakes them, for the Python package's waiters.
 
 use std::sync::Arc;
 use std::task::Wake;
@@ -10,31 +10,44 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3_async_runtimes::{TaskLocals, generic};
 use smallvec::SmallVec;
 
-use super::call::Call;
 use super::hooks::if_loaded;
 use super::raw::{call, call_method};
+use crate::engine::line::Line;
 use crate::engine::{Claim, Subject};
-use crate::wait::queue::{self, Ticket};
+use crate::wait::queue;
 use crate::wait::{Signal, Threadless};
 
-/// Tells this process's waiters that units have come back.
+/// Tells this host's waiters that units have come back.
 #[inline(always)]
 pub fn announce(claim: &Claim) {
     if queue::anyone_waits() {
         queue::wake(claim.subject());
     }
+    if Line::is_taken(claim) {
+        call_line(claim);
+    }
 }
 
 #[cold]
+fn call_line(claim: &Claim) {
+    Line::of(claim).inspect(Line::call);
+}
+
+#[inline(always)]
 pub fn others_wait(claims: &[Claim]) -> bool {
+    queue::anyone_waits() && are_queued_for(claims) || claims.iter().any(Line::is_taken)
+}
+
+#[cold]
+fn are_queued_for(claims: &[Claim]) -> bool {
     queue::has_waiters(&subjects(claims))
 }
 
-fn subjects(claims: &[Claim]) -> SmallVec<[Subject; 2]> {
+pub fn subjects(claims: &[Claim]) -> SmallVec<[Subject; 2]> {
     claims.iter().map(Claim::subject).collect()
 }
 
-fn duration(seconds: f64) -> Duration {
+pub fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
@@ -148,42 +161,5 @@ impl PySignal {
         if !self.0.wake_later(Arc::clone(&callback).into()) {
             callback.wake();
         }
-    }
-}
-
-#[pyclass(frozen, name = "Ticket", module = "tidegate._native")]
-pub struct PyTicket(Ticket);
-
-#[pymethods]
-impl PyTicket {
-    #[new]
-    fn new(py: Python<'_>, call: &Call) -> Self {
-        let claims = call.claims(py);
-        let units = claims.first().map_or(0, |claim| claim.cost);
-        Self(Ticket::new(subjects(&claims), units))
-    }
-
-    fn others_wait(&self) -> bool {
-        queue::has_waiters(&self.0.subjects)
-    }
-
-    #[pyo3(signature = (cohort, signal, /))]
-    fn join(&self, cohort: usize, signal: &PySignal) -> u128 {
-        self.0.join(cohort, Arc::clone(&signal.0))
-    }
-
-    fn check_again_in(&self) -> f64 {
-        self.0
-            .check_again_in()
-            .map_or(f64::INFINITY, |nap| nap.as_secs_f64())
-    }
-
-    #[pyo3(signature = (seconds, /))]
-    fn rest(&self, seconds: f64) {
-        self.0.rest(duration(seconds));
-    }
-
-    fn leave(&self) {
-        self.0.leave();
     }
 }

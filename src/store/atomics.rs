@@ -64,6 +64,14 @@ shared_word!(Word32, AtomicU32, u32);
 shared_word!(Word64, AtomicU64, u64);
 shared_word!(Word128, AtomicU128, u128);
 
+#[cfg(target_os = "linux")]
+impl Word32 {
+    /// For a futex.
+    pub fn raw(&self) -> &std::sync::atomic::AtomicU32 {
+        &self.0
+    }
+}
+
 impl Word128 {
     /// (high, low), each half atomic by itself. On x86-64 a whole load costs an indirect call.
     #[inline(always)]

@@ -46,7 +46,7 @@ pub(super) enum Field {
     OverrideEnd,
     Override,
     NanosWaited,
-    /// The first of a list of blocks for its keys' overrides, its busiest keys and its waiters.
+    /// The first of a list of blocks for its keys' overrides and its busiest keys.
     Attachments,
 }
 

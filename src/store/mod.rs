@@ -5,6 +5,7 @@
 
 mod array;
 mod atomics;
+mod bell;
 mod catalogue;
 mod clock;
 mod counts;
@@ -26,6 +27,7 @@ mod table;
 mod tests;
 
 pub use array::MOST_KEYS;
+pub use bell::Heard;
 pub use catalogue::{Flag, Listing};
 pub use clock::{Clock, clock_offset};
 pub use counts::Count;

@@ -7,6 +7,7 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 use super::Segment;
 use super::array::Array;
 use super::atomics::{Word32, Word64};
+use super::bell::Bell;
 use super::lock::{self, Grudge};
 use super::memory::Memory;
 use super::record::Record;
@@ -30,6 +31,7 @@ pub struct Header {
     pub(super) list_epoch: Word32,
     pub(super) tenancies: Word32,
     pub(super) free: [Word32; CLASSES],
+    pub(super) bell: Bell,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +77,11 @@ impl Pool {
     #[inline(always)]
     pub(super) fn header(&self) -> &Header {
         self.memory.header()
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> usize {
+        std::ptr::from_ref(self.header()).addr()
     }
 
     #[inline(always)]

@@ -106,14 +106,14 @@ impl Table {
         (self.pool.limit(self.link)).filter(|limit| limit.get(Field::Salt) == self.salt)
     }
 
-    #[cfg(test)]
-    pub(super) fn pool(&self) -> &Arc<Pool> {
+    #[inline(always)]
+    pub fn pool(&self) -> &Arc<Pool> {
         &self.pool
     }
 
     /// The same for every table of one pool. With a hash, it tells one key from any other.
     pub fn pool_id(&self) -> usize {
-        std::ptr::from_ref(self.pool.header()).addr()
+        self.pool.id()
     }
 
     /// The secretly seeded hash that stands in for a key. `kind` keeps types of key apart.

@@ -1,10 +1,10 @@
-//! Arrival order among this process's waiters on one key.
+//! The order of this process's waiters on one key: by priority, and then by arrival.
 //!
 //! Waiters that stall together, such as the tasks of one event loop, form a cohort. Only the front
 //! of each cohort is ever awake: the earliest is the head and asks the store, and the others watch
 //! that it does.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -16,7 +16,8 @@ use smallvec::SmallVec;
 
 use super::Signal;
 use crate::engine::Subject;
-use crate::store::process;
+use crate::engine::line::ARRIVAL_BITS;
+use crate::store::{Clock, process};
 
 /// A head that is this late is overtaken.
 const GRACE: Duration = Duration::from_millis(100);
@@ -31,7 +32,7 @@ type ToWake = SmallVec<[Arc<Signal>; 2]>;
 struct Queues {
     generation: u64,
     by_id: HashMap<u64, Queue>,
-    by_subject: HashMap<Subject, HashSet<u64>>,
+    by_subject: HashMap<Subject, u64>,
 }
 
 #[derive(Default)]
@@ -73,15 +74,15 @@ impl Cohort {
 }
 
 impl Queue {
-    /// The cohort and arrival of the head.
+    /// The cohort and rank of the head.
     fn head(&self) -> Option<(usize, u64)> {
         let running = self.cohorts.iter().filter(|(_, cohort)| !cohort.overtaken);
         let fronts = running.filter_map(|(id, cohort)| Some((*id, *cohort.waiters.keys().next()?)));
-        fronts.min_by_key(|(_, arrival)| *arrival)
+        fronts.min_by_key(|(_, rank)| *rank)
     }
 
-    fn waiter(&mut self, (cohort, arrival): (usize, u64)) -> Option<&mut Waiter> {
-        self.cohorts.get_mut(&cohort)?.waiters.get_mut(&arrival)
+    fn waiter(&mut self, (cohort, rank): (usize, u64)) -> Option<&mut Waiter> {
+        self.cohorts.get_mut(&cohort)?.waiters.get_mut(&rank)
     }
 
     fn rouse(&mut self, who: Option<(usize, u64)>, wake: &mut ToWake) {
@@ -128,12 +129,31 @@ pub fn anyone_waits() -> bool {
 /// Tells the heads that wait on `subject` that units have come back.
 pub fn wake(subject: Subject) {
     with_queues(|queues, wake| {
-        for id in queues.by_subject.get(&subject).into_iter().flatten() {
-            if let Some(queue) = queues.by_id.get_mut(id) {
-                queue.rouse(queue.head(), wake);
-            }
+        let id = queues.by_subject.get(&subject);
+        if let Some(queue) = id.and_then(|id| queues.by_id.get_mut(id)) {
+            queue.rouse(queue.head(), wake);
         }
     });
+}
+
+/// As `wake`, for every key of a pool.
+pub fn wake_pool(pool: usize) {
+    let subjects: Vec<_> = with_queues(|queues, _| queues.by_subject.keys().copied().collect());
+    (subjects.into_iter().filter(|it| it.0 == pool)).for_each(wake);
+}
+
+/// How many keys have waiters.
+pub fn count() -> usize {
+    with_queues(|queues, _| queues.by_id.len())
+}
+
+/// The least goes first. Times of arrival are the host's, in microseconds, and no two are equal.
+pub fn next_rank(priority: i16) -> u64 {
+    let now = Clock::System.exact_now() / 1000;
+    let later = |last: u64| now.max(last + 1);
+    let last = ARRIVALS.fetch_update(Relaxed, Relaxed, |last| Some(later(last)));
+    let arrival = later(last.unwrap_or(0)) & ((1 << ARRIVAL_BITS) - 1);
+    u64::from(i16::MAX.abs_diff(priority)) << ARRIVAL_BITS | arrival
 }
 
 fn queue_id(subjects: &[Subject]) -> u64 {
@@ -150,35 +170,32 @@ pub struct Ticket {
     pub subjects: SmallVec<[Subject; 2]>,
     id: u64,
     units: u64,
-    arrival: u64,
+    pub rank: u64,
     cohort: AtomicUsize,
 }
 
 impl Ticket {
-    pub fn new(subjects: SmallVec<[Subject; 2]>, units: u64) -> Self {
+    pub fn new(subjects: SmallVec<[Subject; 2]>, units: u64, rank: u64) -> Self {
         Self {
             id: queue_id(&subjects),
             subjects,
             units,
-            arrival: ARRIVALS.fetch_add(1, Relaxed),
+            rank,
             cohort: AtomicUsize::new(0),
         }
     }
 
     fn me(&self) -> (usize, u64) {
-        (self.cohort.load(Relaxed), self.arrival)
+        (self.cohort.load(Relaxed), self.rank)
     }
 
-    /// Returns the units that were already waiting, less those that will be overtaken.
+    /// Returns the units that wait ahead of it, less those that will be overtaken.
     pub fn join(&self, cohort: usize, signal: Arc<Signal>) -> u128 {
         self.cohort.store(cohort, Relaxed);
         with_queues(|queues, wake| {
-            for subject in &self.subjects {
-                queues
-                    .by_subject
-                    .entry(*subject)
-                    .or_default()
-                    .insert(self.id);
+            // A call on several keys also queues on the one that holds it up, and is woken there.
+            if let [subject] = self.subjects[..] {
+                queues.by_subject.insert(subject, self.id);
             }
             WAITERS.fetch_add(1, SeqCst);
             let queue = queues.by_id.entry(self.id).or_default();
@@ -187,13 +204,18 @@ impl Ticket {
                 .cohorts
                 .iter()
                 .filter(|(id, other)| **id == cohort || other.runs(due));
-            let ahead = running.map(|(_, cohort)| cohort.units).sum();
+            let ahead = running
+                .map(|(_, cohort)| {
+                    let behind = cohort.waiters.range(self.rank..);
+                    cohort.units - behind.map(|(_, it)| u128::from(it.units)).sum::<u128>()
+                })
+                .sum();
             queue.rearrange(self.me(), wake, |queue| {
                 let cohort = queue.cohorts.entry(cohort).or_default();
                 cohort.units += u128::from(units);
                 cohort
                     .waiters
-                    .insert(self.arrival, Waiter { signal, units, due });
+                    .insert(self.rank, Waiter { signal, units, due });
             });
             ahead
         })
@@ -251,7 +273,7 @@ impl Ticket {
             let left = cohort.waiters.remove(&me.1)?;
             WAITERS.fetch_sub(1, SeqCst);
             cohort.units -= u128::from(left.units);
-            let next = cohort.waiters.keys().next().map(|arrival| (me.0, *arrival));
+            let next = cohort.waiters.keys().next().map(|rank| (me.0, *rank));
             if next.is_none() {
                 queue.cohorts.remove(&me.0);
             }
@@ -262,11 +284,8 @@ impl Ticket {
             }
             if queue.cohorts.is_empty() {
                 queues.by_id.remove(&self.id);
-                for subject in &self.subjects {
-                    let ids = queues.by_subject.get_mut(subject);
-                    if ids.is_some_and(|ids| ids.remove(&self.id) && ids.is_empty()) {
-                        queues.by_subject.remove(subject);
-                    }
+                if let [subject] = self.subjects[..] {
+                    queues.by_subject.remove(&subject);
                 }
             }
             Some(left)

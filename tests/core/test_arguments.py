@@ -244,7 +244,11 @@ def test_each_twin_is_a_coroutine_with_the_same_parameters():
         rest = list(inspect.signature(function).parameters.values())[1:]
         return [(each.name, each.kind, each.default) for each in rest]
 
-    calls = {name for name in dir(Limiter) if not name.startswith("_")} - {"hold", "parse"}
+    calls = {name for name in dir(Limiter) if not name.startswith("_")} - {
+        "hold",
+        "parse",
+        "throttle",
+    }
     for name in (name for name in calls if not name.endswith("_async")):
         twin = getattr(Limiter, f"{name}_async")
         assert inspect.iscoroutinefunction(twin)

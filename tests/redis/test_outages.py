@@ -7,8 +7,10 @@ import signal
 import socket
 import threading
 import time
+from contextlib import closing
 
 import pytest
+import redis
 
 from tests.support.redis import redis_server, wait_until
 from tidegate import (
@@ -20,6 +22,7 @@ from tidegate import (
     StoreUnavailable,
     TokenBucket,
 )
+from tidegate._stores.redis.failures import failure_of
 from tidegate.redis import RedisStore
 
 from .tools import scripts_run, under_load, wait_for_recovery
@@ -204,17 +207,17 @@ def test_a_settlement_goes_to_the_side_that_granted(open_store, server):
     limiter = TokenBucket(1, 100, per=3600, store=open_store(server.url))
     with limiter.hold(cost=50) as before, server.client() as client:
         client.config_set("min-replicas-to-write", 1)
-        with limiter.hold(cost=30) as during, limiter.hold(cost=30) as also_during:
+        with limiter.hold(cost=20) as during, limiter.hold(cost=30) as also_during:
             assert during.decision.degraded
             before.settle(0)
             also_during.settle(10)
-            assert limiter.peek().remaining == 60
+            assert limiter.peek().remaining == 20
             client.config_set("min-replicas-to-write", 0)
             wait_for_recovery(limiter)
             during.settle(0)
         assert limiter.peek().remaining == 50
         client.config_set("min-replicas-to-write", 1)
-        assert limiter.hit().remaining == 89
+        assert limiter.hit().remaining == 49
 
 
 def test_a_pause_holds_on_this_host_through_an_outage(open_store, server):
@@ -249,7 +252,7 @@ def test_closing_ends_the_probes(open_store, nowhere):
 
 
 class TestUnderLoad:
-    """Three keys of 20 a day each: no side may admit more than 60."""
+    """Three keys of 20 a day each: an outage admits no more, and a restarted Redis 60 more."""
 
     @pytest.fixture
     def load(self, open_store, server):
@@ -266,7 +269,7 @@ class TestUnderLoad:
         load.wait_for(300, degraded=True)
         server.start()
         load.wait_for(300, degraded=False)
-        assert self.admitted(load, degraded=True) == 60
+        assert self.admitted(load, degraded=True) == 0
         assert self.admitted(load, degraded=False) == 120
         assert len(log(server)) == 2
 
@@ -275,7 +278,7 @@ class TestUnderLoad:
         with server.frozen():
             load.wait_for(300, degraded=True)
         load.wait_for(300, degraded=False)
-        assert self.admitted(load, degraded=True) == 60
+        assert self.admitted(load, degraded=True) == 0
         assert self.admitted(load, degraded=False) == 60
         assert len(log(server)) == 2
 
@@ -302,3 +305,42 @@ class TestUnderLoad:
             client.execute_command("REPLICAOF", "NO", "ONE")
             load.wait_for(300, degraded=False)
         assert "READONLY" in log(server)[0]
+
+
+@pytest.mark.parametrize("kind", [FixedWindow, SlidingLog, TokenBucket])
+def test_an_outage_starts_from_the_last_figures(open_store, server, call, kind):
+    def make(store):
+        if kind is TokenBucket:
+            return kind(1, 5, per=3600, name="last", store=store)
+        return kind(5, 3600, name="last", store=store)
+
+    store = open_store(server.url)
+    limiter = make(store)
+    with closing(RedisStore(server.url.replace("127.0.0.1", "localhost"), **store._given)) as far:
+        make(far).try_acquire_many(["spent"] * 5 + ["some"] * 2)
+        make(far).pause("banned", seconds=600)
+    assert call(limiter.try_acquire_many, ["spent", "some"]) == [False, True]
+    assert not call(limiter.peek, "banned")
+    server.stop()
+    time.sleep(0.25)  # Refusals are no longer remembered.
+    left = [sum(limiter.try_acquire(key) for _ in range(9)) for key in ("spent", "some", "banned")]
+    assert left == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "reply", ["ERR Connection refused", "no upstream host", "ERR max requests limit exceeded"]
+)
+def test_a_proxys_own_error_is_an_outage(reply):
+    assert failure_of(redis.ResponseError(reply)).is_outage
+
+
+def test_an_interrupt_while_connecting_costs_one_call(open_store, server, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    limiter = FixedWindow(5, 3600, store=open_store(server.url))
+    with monkeypatch.context() as patch:
+        patch.setattr("tidegate._stores.redis.node.in_background", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            limiter.hit()
+    assert not limiter.hit().degraded

@@ -78,7 +78,7 @@ def test_the_saas_example(env):
         assert get("/answer?q=limits", "pro").status_code == 200
         details = get("/usage/details", "pro").json()
         assert [it["used"] for it in (*details["requests"], *details["tokens"])] == [3, 3, 4]
-        assert burst(120, lambda _: get("/search", "pro")) == {200: 99, 429: 21}
+        assert burst(120, lambda _: get("/search", "pro")) == {200: 97, 429: 23}
         assert burst(120, lambda _: get("/search", "enterprise")) == {200: 120}
         assert [get("/export", "enterprise").status_code for _ in range(2)] == [200, 200]
         assert get("/search", "stolen").status_code == 401

@@ -8,15 +8,18 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
-from .._native import Signal
+from .._native import Signal, real_nanos
 from .lazy import load
 
 T = TypeVar("T")
 
 _CTRL_C_CHECK_SECONDS = 0.05
+_GREEN_POLL_SECONDS = 0.005
 _LONGEST_SLEEP_SECONDS = 3600.0
 _own_cohorts = count(1, 2)  # Odd, so never a loop's address.
 
@@ -29,6 +32,20 @@ def finish(body: Coroutine[Any, Any, T]) -> T:
         result: T = done.value
         return result
     raise AssertionError("a blocking call suspended")
+
+
+def is_cooperative() -> bool:
+    """Whether gevent or eventlet has taken over sleeping."""
+    return str(getattr(time.sleep, "__module__", "")).startswith(("gevent", "eventlet"))
+
+
+def running_trio() -> Any:
+    """The module, if this is one of its tasks."""
+    trio = sys.modules.get("trio")
+    if trio:
+        with suppress(RuntimeError):
+            return trio.lowlevel.current_task() and trio
+    return None
 
 
 class Driver:
@@ -57,10 +74,14 @@ class _Blocking(Driver):
             event = threading.Event()
             signal.call_when_set(event.set)
             event.wait(seconds)
+        elif is_cooperative():
+            # Their events are not safe to set from another thread.
+            if not signal.wait(0):
+                time.sleep(min(seconds, _GREEN_POLL_SECONDS))
         elif threading.current_thread() is threading.main_thread():
-            end = time.monotonic() + seconds
+            end = real_nanos() / 1e9 + seconds
             while seconds > 0 and not signal.wait(min(seconds, _CTRL_C_CHECK_SECONDS)):
-                seconds = end - time.monotonic()
+                seconds = end - real_nanos() / 1e9
         else:
             signal.wait(seconds)
 
@@ -74,6 +95,12 @@ class _Awaiting(Driver):
     lateness = 1_400_000  # Event loops round timers up to a millisecond.
 
     async def sleep(self, signal: Signal, seconds: float) -> None:
+        if trio := running_trio():
+            event, token = trio.Event(), trio.lowlevel.current_trio_token()
+            signal.call_when_set(partial(_set_in_trio, trio, token, event))
+            with trio.move_on_after(seconds):
+                await event.wait()
+            return
         if not seconds:
             await load("asyncio").sleep(0)
             return
@@ -89,7 +116,15 @@ class _Awaiting(Driver):
             timer.cancel()
 
     def cohort(self) -> int:
-        return id(load("asyncio").get_running_loop())
+        trio = running_trio()
+        return id(
+            trio.lowlevel.current_trio_token() if trio else load("asyncio").get_running_loop()
+        )
+
+
+def _set_in_trio(trio: Any, token: Any, event: Any) -> None:
+    with suppress(trio.RunFinishedError):
+        token.run_sync_soon(event.set)
 
 
 BLOCKING = _Blocking()

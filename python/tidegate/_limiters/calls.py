@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self, overload
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
 from .._base.lazy import load
@@ -12,6 +12,7 @@ from .._native import FOREVER, Call, Core, Decision, Grant, Op, Policy, to_nanos
 from .._placement.members import Members
 from .._stores.dispatch import run
 from .slow_path import enter, take_many
+from .throttle import Item, paced, paced_async
 
 
 class Stats(NamedTuple):
@@ -121,6 +122,23 @@ class Calls(Core):
     async def reset_async(self, key: Key = None) -> None:
         """Forget this key's usage and any pause."""
         await run(AWAITING, self._call(Op.RESET, key, 1))
+
+    @overload
+    def throttle(
+        self, items: AsyncIterable[Item], key: Key = None, cost: Cost | Callable[[Item], Cost] = 1
+    ) -> AsyncIterator[Item]: ...
+    @overload
+    def throttle(
+        self, items: Iterable[Item], key: Key = None, cost: Cost | Callable[[Item], Cost] = 1
+    ) -> Iterator[Item]: ...
+    def throttle(self, items: Any, key: Key = None, cost: Any = 1) -> Any:
+        """Yield each item once its cost is paid. `cost` may be a callable of the item."""
+        if self._holds_permits:
+            raise TypeError("throttle paces items and holds no permits: use a limiter of a rate")
+        self.hold(key, 1 if callable(cost) else cost)  # Checks them, and spends nothing.
+        if isinstance(items, AsyncIterable):
+            return paced_async(self, items, key, cost)
+        return paced(self, iter(items), key, cost)
 
     def stats(self) -> Stats:
         """Counts of the calls made on this limiter. Counting the keys reads the whole table."""

@@ -7,16 +7,19 @@ so a waiter that leaves has nothing to give back.
 from __future__ import annotations
 
 from math import inf
-from time import monotonic_ns
 
-from .._base.driver import Driver
-from .._native import FOREVER, LIMITED, PAUSED, Decision, Grant, Op, Signal, Ticket
+from .._base.driver import Driver, in_background, is_cooperative
+from .._native import FOREVER, LIMITED, PAUSED, Decision, Grant, Op, Signal, Ticket, real_nanos
 from .._placement.clock import ManualClock
 from .._stores.dispatch import run
+from .priority import PRIORITY
 
-# Other processes cannot wake a waiter, so the head looks again this often.
+# Nothing wakes a waiter when a permit's holder dies or another host gives units back, so the head
+# looks again this often, or less often if that would be more than so many looks a second in all.
 _PERMIT_POLL_SECONDS = 0.02
 _REFUND_POLL_SECONDS = 1.0
+_MOST_LOCAL_POLLS_A_SECOND, _MOST_REMOTE_POLLS_A_SECOND = 40, 200
+_LONGEST_REST_SECONDS = 3600.0
 
 
 class Waiter:
@@ -29,9 +32,12 @@ class Waiter:
         self._clock: ManualClock | None = self._call.binding.clock
         self._deadline = self._now() + self._patience.timeout
         # On a manual clock that nobody moves, a timeout still ends in real time.
-        self._real_deadline = monotonic_ns() + self._patience.timeout
+        self._real_deadline = real_nanos() + self._patience.timeout
         self._bounded = self._patience.timeout < FOREVER
         self._signal = Signal()
+        self._rank = Ticket.next_rank(PRIORITY.get())
+        #: The part that holds up a call on several keys, and its ticket in that key's queue.
+        self._held_up: tuple[int, Ticket] | None = None
         self._waited = False
         self._decided_at = 0
 
@@ -47,35 +53,75 @@ class Waiter:
 
     async def _take(self) -> list[Decision]:
         """The decisions of a spend, or of a refusal that waiting cannot help."""
-        ticket = Ticket(self._call)
+        ticket = Ticket(self._call, self._rank)
         queues = self._time_left() and ticket.others_wait() and any(p.cost for p in self._parts)
         if not queues and self._is_settled(decisions := await self._ask(Op.TAKE)):
             return decisions
         try:
             units_ahead = ticket.join(self._driver.cohort(), self._signal)
+            self._queue_for(ticket.contested)
             hopeless = await self._refusal_if_hopeless(units_ahead) if queues else None
             return hopeless or await self._take_in_order(ticket)
         finally:
             ticket.leave()
+            self._queue_for(None)
+
+    def _queue_for(self, part: int | None) -> bool:
+        """So that calls which share one member take turns at it. True if that is a new place."""
+        if len(self._parts) == 1 or part == (self._held_up[0] if self._held_up else None):
+            return False
+        if self._held_up:
+            self._held_up[1].leave()
+            self._held_up = None
+        if part is not None:
+            self._held_up = part, Ticket(self._call.replace(parts=[self._parts[part]]), self._rank)
+            self._held_up[1].join(self._driver.cohort(), self._signal)
+        return True
 
     async def _take_in_order(self, ticket: Ticket) -> list[Decision]:
         while True:
             self._signal.clear()
             if poll := ticket.check_again_in():
+                self._queue_for(None)
+            elif self._held_up and (poll := self._held_up[1].check_again_in()):
+                ticket.rest(min(poll, _LONGEST_REST_SECONDS))
+            own = self._held_up[1] if self._held_up else ticket
+            if poll:
                 if not self._time_left():
                     return [Decision._behind_others(await self._ask(Op.PEEK), 0)]
-                await self._sleep(FOREVER, poll)
+                await self._sleep(FOREVER, self._listening(own, poll))
                 continue
             decisions = await self._ask(Op.TAKE)
             if self._is_settled(decisions):
                 return decisions
+            waits = [-1 if it else it._retry_nanos for it in decisions]
+            if self._queue_for(waits.index(max(waits))):
+                continue
             wait, is_shared = Decision._known_wait(decisions), self._call.binding.shared
             poll = _PERMIT_POLL_SECONDS if is_shared and not wait else _REFUND_POLL_SECONDS
-            ticket.rest(min(poll, wait / 1e9) if wait and not self._clock else poll)
+            polls = (
+                _MOST_LOCAL_POLLS_A_SECOND if self._call.is_local else _MOST_REMOTE_POLLS_A_SECOND
+            )
+            poll = max(poll, Ticket.count() / polls)
+            rest = min(poll, wait / 1e9) if wait and not self._clock else poll
+            if rest == poll:
+                poll = rest = self._listening(own, poll)
+            for each in {ticket, own}:
+                each.rest(rest)
             until = self._decided_at + wait if wait else FOREVER
             pairs, lateness = zip(self._parts, decisions, strict=True), self._driver.lateness
             punctual = any(it._suffers_from(part.budget.policy, lateness) for part, it in pairs)
             await self._sleep(until, poll, punctual=punctual)
+
+    def _listening(self, ticket: Ticket, seconds: float) -> float:
+        """Have other processes' news wake this one. Returns how long it may then sleep."""
+        if seconds == inf:
+            return seconds  # It is behind a waiter of this process.
+        if is_cooperative() or (
+            (hear := ticket.listener()) and not in_background("bell", hear.run)
+        ):
+            return min(seconds, _PERMIT_POLL_SECONDS)
+        return seconds
 
     async def _keep_turn(self, decisions: list[Decision]) -> bool:
         """Sleep until a leaky bucket's turn. False, with the spend undone, if a pause began."""
@@ -157,12 +203,12 @@ class Waiter:
         self._waited = True
         if heed_timeout and self._bounded:
             until = min(until, self._deadline)
-            poll = min(poll, (self._real_deadline - monotonic_ns()) / 1e9)
+            poll = min(poll, (self._real_deadline - real_nanos()) / 1e9)
         if self._clock is None:
             stretch = self._driver.lateness if punctual else 0
-            seconds = (until - stretch - monotonic_ns()) / 1e9 if until < FOREVER else inf
+            seconds = (until - stretch - real_nanos()) / 1e9 if until < FOREVER else inf
             await self._driver.sleep(self._signal, max(0.0, min(poll, seconds)))
-            while 0 < until - monotonic_ns() <= stretch:
+            while 0 < until - real_nanos() <= stretch:
                 await self._driver.sleep(self._signal, 0)
             return
         if until < FOREVER:
@@ -170,11 +216,11 @@ class Waiter:
         await self._driver.sleep(self._signal, max(0.0, poll))
 
     def _now(self) -> int:
-        return self._clock._nanos if self._clock else monotonic_ns()
+        return self._clock._nanos if self._clock else real_nanos()
 
     def _time_left(self) -> int:
         if not self._bounded:
             return FOREVER
-        if monotonic_ns() >= self._real_deadline:
+        if real_nanos() >= self._real_deadline:
             return 0
         return max(0, self._deadline - self._now())

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from os import getpid
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from .._base.driver import Driver
+from .._base.driver import AWAITING, BLOCKING, Driver, T, finish, running_trio
 from .._native import Call, Decision, Op, Part, Refusals, StoreUnavailable
 from .breaker import Failure
 from .dispatch import revoke_here, run
@@ -82,20 +83,29 @@ class RemoteStore(Store):
         end_backend()
 
     async def _run(self, driver: Driver, call: Call) -> list[Decision]:
+        if "trio" in sys.modules and driver is AWAITING and running_trio():
+            return await _on_a_thread(self._run(BLOCKING, call))
         if not call.decides:
             return await self._change(driver, call)
         if refused := RECENT_REFUSALS.recall(call):
             return refused
         reply = await self._backend().decide(driver, call)
-        decisions = reply if isinstance(reply, list) else await self._recover(driver, call, reply)
+        if isinstance(reply, list):
+            call.mirror(decisions := reply)
+        else:
+            decisions = await self._recover(driver, call, reply)
         RECENT_REFUSALS.note(call, decisions)
         return decisions
 
     async def _take_many(self, driver: Driver, calls: Sequence[Call]) -> list[Reply]:
+        if driver is AWAITING and running_trio():
+            return await _on_a_thread(self._take_many(BLOCKING, calls))
         replies = await self._backend().take_many(driver, calls)
         try:
             for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
-                if not isinstance(reply, list):
+                if isinstance(reply, list):
+                    call.mirror(reply)
+                else:
                     reply = replies[at] = await self._recover(driver, call, reply)
                 RECENT_REFUSALS.note(call, reply)
         except StoreUnavailable:
@@ -140,6 +150,14 @@ class RemoteStore(Store):
         if not failure.is_outage or self._on_error == "raise":
             problem = "is unavailable" if failure.is_outage else "cannot be used as it is set up"
             raise StoreUnavailable(f"{self._label} {problem}: {failure.reason}")
+
+
+async def _on_a_thread(blocking: Coroutine[Any, Any, T]) -> T:
+    """For Trio. Shielded, so that no permit is lost: the store's timeout bounds the wait."""
+    trio = running_trio()
+    with trio.CancelScope(shield=True):
+        result: T = await trio.to_thread.run_sync(finish, blocking)
+    return result
 
 
 def _close(pid: int, backend: Backend) -> None:

@@ -60,7 +60,7 @@ end
 if type(value) == 'string' then
   last = math.max(last, #usage >= 16 and struct.unpack('<I6', usage, #usage - 15) or 0)
 end
-local life = string.format('%d', math.max(last - now + 2, 1) * 1000)
+local life = string.format('%d', math.floor(math.max(last - now + 2, 1)) * 1000)
 if type(value) == 'string' then
   redis.call('SET', KEYS[1], value, 'PX', life)
 else

@@ -1,4 +1,7 @@
-"""Tells an outage, which `on_error` rides out, from a mistake, which is always raised."""
+"""Tells an outage, which `on_error` rides out, from a mistake, which is always raised.
+
+Proxies and other servers have errors of their own, so whatever is not a known mistake is an outage.
+"""
 
 from __future__ import annotations
 
@@ -11,26 +14,19 @@ from redis import exceptions
 from ..breaker import Failure
 
 # Before Redis 7 an error inside a script is wrapped in other text.
-_PASSING_REPLY = re.compile(
-    r"\b(LOADING|BUSY|OOM|READONLY|MASTERDOWN|CLUSTERDOWN|MISCONF|NOREPLICAS|NOSCRIPT)\b"
-    r"|max number of clients"
-)
-# redis-py takes the code off the replies that it has a class for.
-_PASSING_ERRORS = (
-    OSError,
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ClusterError,
-    exceptions.NoScriptError,
-    exceptions.OutOfMemoryError,
-    exceptions.ReadOnlyError,
-    exceptions.SlotNotCoveredError,
+_MISTAKEN_REPLY = re.compile(
+    r"\b(NOAUTH|WRONGPASS|NOPERM|WRONGTYPE)\b|no permissions|can't (access|run this)|ACL failure"
+    r"|unknown (sub)?command|DB index|SELECT is not allowed|without any password|invalid password"
+    r"|cluster (mode|support) (is )?(not enabled|disabled)",
+    re.IGNORECASE,
 )
 _REDIRECTIONS = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterCrossSlotError)
 _LOST_TLS = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
 _MISTAKES = (
     exceptions.AuthenticationError,
     exceptions.AuthorizationError,
+    exceptions.NoPermissionError,
+    exceptions.DataError,
     ssl.SSLError,
     FileNotFoundError,  # A certificate: a missing unix socket arrives as a refusal.
 )
@@ -72,6 +68,5 @@ def failure_of(error: BaseException) -> Failure:
     reason = str(error).partition(", with args")[0] or type(error).__name__
     if isinstance(error, hiredis.ProtocolError | exceptions.InvalidResponse):
         return Failure("what answers there is not Redis", is_outage=False)
-    if isinstance(error, _PASSING_ERRORS):
-        return Failure(reason, isinstance(error, _LOST_TLS) or not isinstance(error, _MISTAKES))
-    return Failure(reason, _PASSING_REPLY.search(reason) is not None)
+    is_mistake = isinstance(error, (Misdirected, *_MISTAKES)) or _MISTAKEN_REPLY.search(reason)
+    return Failure(reason, isinstance(error, _LOST_TLS) or not is_mistake)

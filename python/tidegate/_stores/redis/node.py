@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from time import monotonic
 from weakref import WeakSet
 
@@ -17,6 +18,10 @@ from .scripts import Script
 
 _MOST_CONNECTIONS = 64
 _MOST_CONNECTING = 16
+
+
+class _Attempt:
+    """One at connecting. It is held weakly, so one that an interrupt drops stops counting."""
 
 
 class Node:
@@ -31,7 +36,7 @@ class Node:
         self._connect = connect
         self._idle: deque[Connection] = deque()
         self._pooled: WeakSet[Connection] = WeakSet()
-        self._connecting = 0
+        self._connecting: WeakSet[_Attempt] = WeakSet()
         self._given_back_at = 0.0
         self._waiters: deque[Future[Connection]] = deque()
         self._lock = threading.RLock()
@@ -110,11 +115,15 @@ class Node:
             while waiters and waiters[0].cancelled():
                 waiters.popleft()
             room = min(len(waiters), _MOST_CONNECTING, _MOST_CONNECTIONS - len(self._pooled))
-            wanted = max(0, room - self._connecting)
-            self._connecting += wanted
-        for _ in range(wanted):
-            if not in_background("connect", self._open):
-                self._open()
+            attempts = [_Attempt() for _ in range(room - len(self._connecting))]
+            self._connecting.update(attempts)
+        try:
+            while attempts:
+                if not in_background("connect", partial(self._open, attempts[-1])):
+                    self._open(attempts[-1])
+                attempts.pop()
+        finally:
+            self._connecting.difference_update(attempts)
 
     def _next_waiter(self) -> Future[Connection] | None:
         while self._waiters:
@@ -123,13 +132,13 @@ class Node:
                 return waiter
         return None
 
-    def _open(self) -> None:
+    def _open(self, attempt: _Attempt) -> None:
         try:
             connection = self._connect()
             connection.era = self.era
         except Exception as error:
             with self._lock:
-                self._connecting -= 1
+                self._connecting.discard(attempt)
                 while waiter := self._next_waiter():
                     failed = CannotConnect()
                     failed.__cause__ = error
@@ -137,7 +146,7 @@ class Node:
             return
         self.scripts.clear()  # It may have restarted.
         with self._lock:
-            self._connecting -= 1
+            self._connecting.discard(attempt)
             self._pooled.add(connection)
             # Handed over unchecked: a TLS server speaks first, which would look like a close.
             if waiter := self._next_waiter():

@@ -65,7 +65,7 @@ local function step(key, terms, may_take)
   elseif value ~= stored then
     -- Rounded up. Redis cannot tell when a manual clock will get there, so that gets a day more.
     local rest_ms = rest_s * 1000 + rest_n / 1e6 + manual * 86400000
-    local life = string.format('%d', (rest_ms > needed_ms and rest_ms or needed_ms) + 2)
+    local life = string.format('%d', math.floor(math.max(rest_ms, needed_ms)) + 2)
     if not holds_permits then
       call('SET', key, value, 'PX', life)
     else

@@ -29,7 +29,7 @@ local function permits(usage, op, now_ms, cost, limit, key, terms, at)
     end
   end
 
-  local lapse, fits, lost = now_ms + unpack('<d', terms, at), nil, ''
+  local lapse, fits, lost = math.floor(now_ms + unpack('<d', terms, at)), nil, ''
   for record = at + 8, #terms, 21 do
     local action, lease = unpack('Bc20', terms, record)
     if action == GRANT then
