@@ -17,7 +17,7 @@ from ..breaker import Failure
 _MISTAKEN_REPLY = re.compile(
     r"\b(NOAUTH|WRONGPASS|NOPERM|WRONGTYPE)\b|no permissions|can't (access|run this)|ACL failure"
     r"|unknown (sub)?command|DB index|SELECT is not allowed|without any password|invalid password"
-    r"|cluster (mode|support) (is )?(not enabled|disabled)",
+    r"|cluster (mode|support) (is )?(not enabled|disabled)|unexpected keyword argument",
     re.IGNORECASE,
 )
 _REDIRECTIONS = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterCrossSlotError)

@@ -176,6 +176,8 @@ class Cluster(Topology):
         try:
             self._client = _ScriptsOnlyCluster(
                 startup_nodes=[ClusterNode(*host) for host in {*self._endpoint.hosts, *known}],  # type: ignore[no-untyped-call]
+                # Before 8.2, it takes a connection class only along with a URL.
+                url=f"redis://{host_text(self._endpoint.hosts[0])}",
                 require_full_coverage=False,
                 retry=Retry(NoBackoff(), 0),
                 connection_class=login.connection_class,
