@@ -1,6 +1,6 @@
 """Every call on every limiter.
 
-Calls on the default store, which workers share; a private limiter's time is in brackets.
+Calls in a shared segment, as the default store is; a private limiter's time is in brackets.
 Keyed calls go round 10,000 keys with a limit of 100 an hour. `AllOf` is a bucket and a fixed
 window, beside two of the peer's limits. `Concurrency` gives its permit back in every row from
 `with` down.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import re
 import threading
@@ -9,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import floodgate
@@ -17,6 +19,7 @@ import rust_py_rate_limit
 import throttled
 
 import tidegate
+from tidegate._stores.host import segment_file
 
 from .harness import race
 from .loops import Keys, loop
@@ -51,8 +54,14 @@ def wanted_limiters(path: str) -> list[str]:
 
 
 def shared(store: tidegate.Store | None = None) -> dict[str, Any]:
-    """Keywords for a fresh limit that workers share, as they do one declared in a module."""
-    return {"name": next(_names), "store": store}
+    """Keywords for a fresh limit that workers share. Like a peer's, it has memory to itself."""
+    name = next(_names)
+    if store is None:
+        store = tidegate.SharedStore(segment := f"bench {os.getpid()} {name}")
+        for directory in segment_file.directories():
+            path = Path(directory, segment_file.file_name("store", segment))
+            atexit.register(path.unlink, missing_ok=True)
+    return {"name": name, "store": store}
 
 
 class Entry(NamedTuple):

@@ -1,8 +1,9 @@
 """Every kind of traffic.
 
-`try_acquire` on the default store, passing, on 10,000 short strings unless the row says otherwise.
+`try_acquire` in a shared segment, passing, on 10,000 short strings unless the row says otherwise.
 The rows with a million keys and with keys never seen twice use a new string object for every call.
-A peer that takes only strings has other keys converted for it.
+A peer that takes only strings has other keys converted for it. A store's limits share one index,
+so the last row is a small limit whose lookups miss the cache because of a large one.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 import floodgate
+
+import tidegate
 
 from . import interfaces
 from .contenders import (
@@ -70,6 +73,7 @@ def never_twice() -> list[Keys]:
 
 KEYLESS = Traffic("No key", lambda: [[None] * COUNT], PLENTY, text="''")
 MILLION = Traffic("A million keys", million, rounds=MILLION_ROUNDS)
+CROWDED = Traffic("Beside a million keys of another limit", lambda: [short_strings(COUNT)])
 TRAFFIC = (
     Traffic("Refused", lambda: [short_strings(COUNT)], limit=1),
     KEYLESS,
@@ -87,6 +91,7 @@ TRAFFIC = (
         lambda: [[(user, "/search") for user in short_strings(COUNT)]],
         text="':'.join(key)",
     ),
+    CROWDED,
 )
 
 
@@ -99,7 +104,11 @@ def rows() -> Iterator[Row]:
         source = traffic.batches() if kinds else []
         for kind in kinds:
             batches = [[*source[0]] * PASSES] if len(source) == 1 else list(map(unhashed, source))
-            ours, peers = interfaces.TRY.entry(kind, shared()), deciders(kind, traffic.text)
+            scope = shared()
+            if traffic is CROWDED:
+                other = tidegate.FixedWindow(1, HOUR, name="large", store=scope["store"])
+                other.try_acquire_many(range(1_000_000))
+            ours, peers = interfaces.TRY.entry(kind, scope), deciders(kind, traffic.text)
             if traffic is KEYLESS:
                 ours = ours._replace(statement="it.try_acquire()")
                 if "floodgate-rs" in peers:
