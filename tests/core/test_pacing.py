@@ -1,6 +1,7 @@
 """Priorities, `throttle`, and waits under other schedulers and clocks."""
 
 import asyncio
+import threading
 from uuid import uuid4
 
 import pytest
@@ -112,3 +113,16 @@ def test_a_timeout_ends_under_freezegun(run):
                 print("refused")
     """
     assert run(program) == "refused"
+
+
+def test_an_interrupt_just_after_a_wait_loses_no_permit(monkeypatch):
+    async def interrupt(*_):
+        raise KeyboardInterrupt
+
+    limiter = Concurrency(1)
+    limiter.acquire()
+    monkeypatch.setattr("tidegate._limiters.waiting.Waiter._keep_turn", interrupt)
+    threading.Timer(0.05, limiter.release).start()
+    with pytest.raises(KeyboardInterrupt):
+        limiter.acquire()
+    assert limiter.peek()

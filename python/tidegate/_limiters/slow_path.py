@@ -1,7 +1,7 @@
 """What finishes a call that the native module could not: one that must wait, or reach a store."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
 from .._base.http_errors import refusal_error
@@ -15,7 +15,7 @@ async def enter(driver: Driver, unmet: Grant | Decision) -> Grant:
     refusal = await Waiter(unmet, driver).wait() if isinstance(unmet, Grant) else unmet
     if refusal is not None:
         raise refusal_error(refusal)
-    return cast("Grant", unmet)
+    return unmet  # type: ignore[return-value]  # `cast` is a call, in which an interrupt can land.
 
 
 async def enter_awaiting(grant: Grant) -> Grant:

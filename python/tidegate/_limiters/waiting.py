@@ -38,16 +38,24 @@ class Waiter:
         self._rank = Ticket.next_rank(PRIORITY.get())
         #: The part that holds up a call on several keys, and its ticket in that key's queue.
         self._held_up: tuple[int, Ticket] | None = None
+        #: The decisions of the latest `TAKE`, until its spend is given back.
+        self._latest: list[Decision] = []
         self._waited = False
         self._decided_at = 0
 
     async def wait(self) -> Decision | None:
         """Fill the grant, or return its refusal."""
-        decisions = await self._take()
-        while all(decisions) and not await self._keep_turn(decisions):
+        try:
             decisions = await self._take()
-        if not (decision := self._call.conclude(decisions, self._waited)):
-            return decision
+            while all(decisions) and not await self._keep_turn(decisions):
+                decisions = await self._take()
+            if not (decision := self._call.conclude(decisions, self._waited)):
+                return decision
+        except BaseException:
+            # An interrupt can land between the spend and here.
+            if self._latest and all(self._latest) and self._call.is_local:
+                await self._forfeit(self._latest)
+            raise
         self._grant._fill(self._call.binding, decisions)
         return None
 
@@ -146,7 +154,7 @@ class Waiter:
         return False
 
     async def _forfeit(self, decisions: list[Decision]) -> None:
-        spends = zip(self._parts, decisions, strict=True)
+        spends, self._latest = zip(self._parts, decisions, strict=True), []
         parts = [p.costing(p.cost, it._receipt) for p, it in spends if not p.budget.policy.paces]
         await run(self._driver, self._call.replace(Op.REVOKE, parts))
 
@@ -187,7 +195,10 @@ class Waiter:
         is_fixed = self._patience.longest_turn != self._patience.timeout
         call = self._call.replace(op, nanos=None if is_fixed else self._time_left())
         asked_at = self._now()
+        takes = call.takes
         decisions = await run(self._driver, call)
+        if takes:
+            self._latest = decisions
         # Real time is read after the answer, so that no sleep is short. A manual clock may have
         # jumped since, and would never make up for it.
         self._decided_at = asked_at if self._clock else self._now()
