@@ -22,7 +22,7 @@ from ._web.frameworks import ASGI, LITESTAR, Framework
 from ._web.internals.litestar import declaration_being_built
 from ._web.internals.starlette import is_building_middleware
 from ._web.keys import client_ip
-from ._web.limit_set import LimitSet, Rule
+from ._web.limit_set import LimitSet, Rule, admit_all
 from ._web.lookahead import Lookahead
 from ._web.options import Settings, WebOptions
 from ._web.routes import place_of, routed_app, walk
@@ -123,9 +123,8 @@ class RateLimitMiddleware(Controls):
             scope[TRANSACTION] = reply
         try:
             limits = limit_set.limits if kind == "http" else limit_set.by_connection
-            for limit in limits:
-                if not await limit.admit(AWAITING, scope, scope, transaction):
-                    return await self._refuse(scope, receive, reply, transaction)
+            if not await admit_all(limits, AWAITING, scope, scope, transaction):
+                return await self._refuse(scope, receive, reply, transaction)
             receive, reply.has_begun = reply.receive, True
             if kind == "websocket":
                 limits = limit_set.by_message

@@ -15,7 +15,7 @@ _decorated: set[object] = set()
 
 def declare(members: Members) -> None:
     """For a limiter that the user's code has just made."""
-    if not (unsettled := [it for it in members if _may_share(it[1]) or not it[1].placement.former]):
+    if not (unsettled := [it for it in members if _may_share(it[1]) or _lacks_former_name(it[1])]):
         return
     frame = caller()
     for label, member in unsettled:
@@ -137,9 +137,13 @@ def _name(members: Members, site: Site, *, again: bool = False) -> None:
 
 def _note_former_names(members: Members, name_for: FormerNamer) -> None:
     for _, member in members:
-        own = member.placement
-        if not (own.former or own.given_name or own.confined):
-            member.move(own._replace(former=name_for(repr(member.policy))))
+        if _lacks_former_name(member):
+            member.move(member.placement._replace(former=name_for(repr(member.policy))))
+
+
+def _lacks_former_name(member: Member) -> bool:
+    own = member.placement
+    return not (own.former or own.given_name or own.confined)
 
 
 def _keyed(site: Site, key: object) -> Site:

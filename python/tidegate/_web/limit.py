@@ -97,11 +97,10 @@ class Limit:
         return varies
 
     def _set_key(self, key: object, per_route: object) -> None:
-        written = key
+        #: The `key` option, with "user" as it was written.
+        self.key = key
         if isinstance(key, str):
             key = self._framework.named_keys.get(key.strip().lower(), key)
-        #: The `key` option, with "user" as it was written.
-        self.key = written
         varies = key is not client_ip and self._varies("key", key)
         self._read_key = (
             None if varies else key_reader("ip" if key is client_ip else key, self._framework)
@@ -118,7 +117,7 @@ class Limit:
     def _set_limiter(self, option: Callable[..., Any], site: Site | None) -> None:
         limit, bucket = option("limit"), (option("rate"), option("capacity"), option("per"))
         given = Placement.given(option("name"), option("store"), option("clock"))
-        key = option("key", "ip")
+        key = self.key
         if key is client_ip or (isinstance(key, str) and key.strip().lower() == "ip"):
             key = None
         #: None if the limit is chosen for each request.
