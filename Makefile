@@ -12,7 +12,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-old-fastapi test-free-threaded test-install soak bench \
+.PHONY: help demo test lint test-rust test-lowest test-free-threaded test-install soak bench \
 	check-platforms check-workflow develop dist first-release free-threaded \
 	free-threaded-if-possible servers clean
 
@@ -22,8 +22,8 @@ help:
 demo: develop ## Send a burst at a limited FastAPI app
 	$(BIN)/python examples/demo.py
 
-test: lint test-rust test-free-threaded test-old-fastapi first-release dist servers ## Run every check and test
-	$(BIN)/python -m pytest
+test: lint test-rust test-free-threaded test-lowest first-release dist servers ## Run every check and test
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/has-dev develop ## Check format, lints, layers, types and stubs
 	cargo fmt --check
@@ -45,9 +45,12 @@ test-free-threaded: free-threaded-if-possible
 	@if [ -d .venv-3.14t ]; then .venv-3.14t/bin/python -m pytest -q tests/core/test_threads.py; \
 		else echo "Skipping the tests on Python 3.14t."; fi
 
-test-old-fastapi: .venv/has-dev .venv/old-fastapi develop servers
-	PYTHONPATH="$(CURDIR)/.venv/old-fastapi" $(BIN)/python -m pytest -q tests/web \
-		-k "fastapi or starlette" --ignore tests/web/test_servers.py
+# What needs a package that the extras do not name, such as a server, runs only on the newest.
+test-lowest: .venv/has-dev .venv/lowest develop servers
+	PYTHONPATH="$(CURDIR)/.venv/lowest" $(BIN)/python -m pytest -q -n 2 -W ignore::DeprecationWarning \
+		tests/web tests/outbound tests/observing tests/redis \
+		--ignore tests/web/test_servers.py --ignore tests/web/test_migrating.py \
+		--ignore tests/redis/test_traces.py --ignore tests/redis/test_lua_54.py
 
 test-install: .venv/has-dev dist free-threaded servers ## Install each kind of package on each Python
 	@$(PROVIDE) python3.11 python3.14
@@ -117,9 +120,10 @@ endef
 .venv-3.14t/has-pytest: pyproject.toml | .venv-3.14t/bin/pip
 	$(install_group)
 
-.venv/old-fastapi: .venv/has-dev
+.venv/lowest: .venv/has-dev
 	rm -rf $@
-	$(BIN)/python -m pip install -q --no-deps --group old-fastapi --target $@
+	$(BIN)/python scripts/lowest.py > $@.txt
+	$(BIN)/python -m pip install -q --no-deps --group beside-lowest -r $@.txt --target $@
 
 .venv/bin/pip .venv-bench/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or newer")'
@@ -131,4 +135,5 @@ endef
 
 servers:
 	@$(PROVIDE) redis-server nginx
+	@$(PROVIDE) nutcracker || echo "Skipping the tests behind a sharding proxy."
 	@$(PROVIDE) runsc || echo "Skipping the tests under gVisor."

@@ -28,7 +28,7 @@ from_conda_forge() {
 install_program() {
     case $program in
     redis-server | nginx | wrk) from_debian "$program" || from_conda_forge "$program" ;;
-    runsc) from_debian runsc ;;
+    runsc | nutcracker | goaccess) from_debian "$program" ;;
     python3.14t) from_conda_forge python-freethreading=3.14 ;;
     python3.*) from_conda_forge "python=${program#python}" ;;
     *) from_conda_forge "$program" ;;

@@ -18,7 +18,7 @@ impl Terms {
     }
 
     /// Exact up to 2^53.
-    pub(super) fn number(&mut self, number: u64) -> &mut Self {
+    pub fn number(&mut self, number: u64) -> &mut Self {
         self.0.extend((number as f64).to_le_bytes());
         self
     }

@@ -29,7 +29,10 @@ fn is_close_call(verdict: &Verdict) -> bool {
 
 impl World for Budget {
     fn next_edge(&self, now: u64, window: u64) -> u64 {
-        self.clock.next_edge(now, window)
+        match (self.clock.next_edge(now, window), &self.clock) {
+            (edge, Clock::System) => self.table.agree_on_edge(now, edge, window),
+            (edge, Clock::Manual(_)) => edge,
+        }
     }
 
     #[inline(always)]

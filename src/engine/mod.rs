@@ -3,6 +3,7 @@
 mod all_of;
 mod arrival;
 mod budget;
+pub mod leases;
 pub mod line;
 mod refusals;
 mod steps;

@@ -49,6 +49,10 @@ impl OpenBlocks {
         });
     }
 
+    pub fn forget(&self, grant: &Bound<'_, Grant>) {
+        self.0.lock().retain(|block| !block.grant.is(grant));
+    }
+
     #[inline(always)]
     pub fn end<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Grant>> {
         let mut open = self.0.lock();

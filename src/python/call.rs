@@ -1,8 +1,9 @@
 //! A call in the form that every store takes: an `Op` over parts.
 
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use pyo3::exceptions::PyRuntimeError;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 use smallvec::SmallVec;
@@ -10,14 +11,16 @@ use smallvec::SmallVec;
 use super::binding::Binding;
 use super::decision::Decision;
 use super::demand::{Claims, Verdicts};
-use super::hooks::{self, Caller, StoreUnavailable};
+use super::hooks::{self, Caller};
 use super::key::hash_encoded;
+use super::leases::{self, Account};
+use super::message::Envelope;
+use super::permits::give_back;
 use super::state::PyBudget;
 use super::waiting::announce;
-use crate::algorithm::lua::{Terms, VERDICT_BYTES, read_verdict};
 use crate::algorithm::{FOREVER, Op, Outcome, Policy, Verdict};
-use crate::engine::{Claim, Release, decide_all};
-use crate::store::{Clock, Count};
+use crate::engine::{Claim, decide_all};
+use crate::store::Count;
 
 macro_rules! python_ops {
     ($($op:ident),*) => {
@@ -34,15 +37,13 @@ macro_rules! python_ops {
 
         impl From<Op> for PyOp {
             fn from(op: Op) -> Self {
-                match op { $(Op::$op => Self::$op),* }
+                match op { $(Op::$op => Self::$op,)* Op::Release => Self::Revoke }
             }
         }
     };
 }
 
-python_ops!(
-    Peek, Take, Refund, Charge, Revoke, Pause, Reset, Unpause, Release
-);
+python_ops!(Peek, Take, Refund, Charge, Revoke, Pause, Reset, Unpause);
 
 /// What a call asks of one budget.
 #[pyclass(frozen, get_all, module = "tidegate._native")]
@@ -55,10 +56,18 @@ pub struct Part {
     pub receipt: u64,
 }
 
+impl Part {
+    pub fn claim(&self, py: Python<'_>) -> Claim<'_> {
+        let (budget, cost) = (&self.budget.get().local, self.cost);
+        let hash = hash_encoded(&budget.table, self.key.as_bytes(py));
+        Claim { budget, hash, cost }
+    }
+}
+
 #[pymethods]
 impl Part {
     #[pyo3(signature = (cost, receipt=0))]
-    fn costing(&self, py: Python<'_>, cost: u64, receipt: u64) -> Self {
+    pub fn costing(&self, py: Python<'_>, cost: u64, receipt: u64) -> Self {
         Self {
             budget: self.budget.clone_ref(py),
             key: self.key.clone_ref(py),
@@ -70,12 +79,19 @@ impl Part {
 
 pub type Parts = SmallVec<[Py<Part>; 2]>;
 
+/// What a call and those made from it have spent and sent, for `abandon` to undo.
+#[derive(Default)]
+pub struct Custody {
+    spent: Vec<Part>,
+    pub sent: Vec<Weak<Envelope>>,
+}
+
 #[pyclass(frozen, module = "tidegate._native")]
 pub struct Call {
     #[pyo3(get)]
-    binding: Py<Binding>,
-    op: Op,
-    parts: Parts,
+    pub binding: Py<Binding>,
+    pub op: Op,
+    pub parts: Parts,
     /// The longest turn to accept, or the length of a pause.
     #[pyo3(get)]
     pub nanos: u64,
@@ -86,28 +102,10 @@ pub struct Call {
     #[pyo3(get)]
     store: Option<Py<PyAny>>,
     pub made: Instant,
-}
-
-/// Gives back `cost` permits if this process holds `required`, and otherwise raises.
-#[inline(always)]
-fn release(claim: &Claim, cost: u64, required: u64) -> PyResult<()> {
-    match claim.budget.release(claim.hash, cost, required)? {
-        Release::Done => Ok(()),
-        Release::NotHeld => Err(PyRuntimeError::new_err(format!(
-            "cannot release {required}: this process does not hold that many permits for the key"
-        ))),
-    }
-}
-
-/// Gives back the permits of every claim, or raises and gives back none.
-#[inline(always)]
-pub fn release_all(claims: &[Claim]) -> PyResult<()> {
-    if claims.len() > 1 {
-        (claims.iter()).try_for_each(|claim| release(claim, 0, claim.cost))?;
-    }
-    claims
-        .iter()
-        .try_for_each(|claim| release(claim, claim.cost, claim.cost).inspect(|()| announce(claim)))
+    pub custody: Arc<Mutex<Custody>>,
+    /// What a waiter tells a remote store, to keep its turn among the hosts.
+    #[pyo3(get)]
+    turn: Option<Py<PyAny>>,
 }
 
 /// The slow path for calls that could not be finished here.
@@ -133,19 +131,58 @@ impl Call {
             parts,
             nanos,
             made: Instant::now(),
+            custody: Arc::default(),
+            turn: None,
         }
     }
 
     pub fn claims(&self, py: Python<'_>) -> Claims<'_> {
-        let claims = self.parts.iter().map(Py::get).map(|part| {
-            let (budget, cost) = (&part.budget.get().local, part.cost);
-            let hash = hash_encoded(&budget.table, part.key.as_bytes(py));
-            Claim { budget, hash, cost }
-        });
-        claims.collect()
+        self.parts.iter().map(|it| it.get().claim(py)).collect()
     }
 
-    fn policies(&self) -> impl Iterator<Item = &Policy> {
+    pub fn keep_in_custody(&self, py: Python<'_>, part: usize, receipt: u64) {
+        let part = self.parts[part].get();
+        self.custody
+            .lock()
+            .spent
+            .push(part.costing(py, part.cost, receipt));
+    }
+
+    /// For a part that is being given back.
+    fn strike_from_custody(&self, part: &Part) {
+        let mut custody = self.custody.lock();
+        let found = custody
+            .spent
+            .iter()
+            .position(|it| it.budget.is(&part.budget));
+        let _struck = found.map(|at| custody.spent.swap_remove(at));
+        drop(custody);
+    }
+
+    /// Takes note of a spend that was decided on this host, and returns its decisions.
+    fn granted(
+        &self,
+        py: Python<'_>,
+        mut verdicts: Verdicts,
+        stands_in: bool,
+    ) -> PyResult<Vec<Decision>> {
+        let is_spent = self.takes() && verdicts.iter().all(Verdict::allowed);
+        for (at, part) in self.parts.iter().map(Py::get).enumerate() {
+            let (budget, receipt) = (part.budget.get(), &mut verdicts[at].receipt);
+            if !is_spent || part.cost == 0 {
+                continue;
+            } else if let Some(account) = Account::of(py, part) {
+                account.add_private(self, stands_in)?;
+                *receipt = leases::holder();
+            } else if budget.store.is_some() || budget.local.policy.traits().paces {
+                continue;
+            }
+            self.keep_in_custody(py, at, *receipt);
+        }
+        Ok(self.decisions(verdicts))
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         (self.parts.iter()).map(|part| &part.get().budget.get().local.policy)
     }
 
@@ -187,20 +224,57 @@ impl Call {
         PyTuple::new(py, &self.parts)
     }
 
-    #[pyo3(signature = (op=None, parts=None, nanos=None))]
+    #[pyo3(signature = (op=None, parts=None, nanos=None, turn=None))]
     fn replace(
         &self,
         py: Python<'_>,
         op: Option<PyOp>,
         parts: Option<Vec<Py<Part>>>,
         nanos: Option<u64>,
+        turn: Option<Py<PyAny>>,
     ) -> Self {
         let own = || self.parts.iter().map(|part| part.clone_ref(py)).collect();
         let (op, parts) = (
             op.map_or(self.op, Op::from),
             parts.map_or_else(own, Parts::from),
         );
-        Self::new(py, &self.binding, op, parts, nanos.unwrap_or(self.nanos))
+        Self {
+            custody: Arc::clone(&self.custody),
+            turn: turn.or_else(|| self.turn.as_ref().map(|it| it.clone_ref(py))),
+            ..Self::new(py, &self.binding, op, parts, nanos.unwrap_or(self.nanos))
+        }
+    }
+
+    /// For a caller who will not hear of the answer. Units on another host stay spent.
+    pub fn abandon(&self, py: Python<'_>) {
+        let Custody { spent, sent } = std::mem::take(&mut *self.custody.lock());
+        for envelope in sent.iter().filter_map(Weak::upgrade) {
+            _ = envelope.undelivered(py, true, true);
+        }
+        for part in &spent {
+            _ = give_back(py, part);
+            part.budget.get().leasing.inspect(|_| leases::hurry());
+        }
+    }
+
+    /// Does this process's share of a `REVOKE` or a `RESET` of leased permits. The call that it
+    /// returns tells the store.
+    fn let_go(&self, py: Python<'_>) -> PyResult<Self> {
+        let rest = self
+            .parts
+            .iter()
+            .map(|own| match (Account::of(py, own.get()), self.op) {
+                (Some(account), Op::Revoke) => {
+                    self.strike_from_custody(own.get());
+                    account.give_back(own.get().cost)?;
+                    Py::new(py, own.get().costing(py, 0, 0))
+                }
+                (Some(account), Op::Reset) => {
+                    account.give_back(FOREVER).map(|()| own.clone_ref(py))
+                }
+                _ => Ok(own.clone_ref(py)),
+            });
+        Ok(self.replace(py, None, Some(rest.collect::<PyResult<_>>()?), None, None))
     }
 
     /// Carries it out on this host's tables, which for a remote part stand in for the store.
@@ -208,25 +282,23 @@ impl Call {
         let claims = self.claims(py);
         for (claim, part) in claims.iter().zip(&self.parts) {
             let Claim { budget, hash, cost } = *claim;
-            let receipt = part.get().receipt;
             match self.op {
                 Op::Peek | Op::Take => {
                     let mut verdicts = Verdicts::from_elem(Verdict::default(), claims.len());
                     decide_all::<true>(&claims, self.takes(), self.nanos, &mut verdicts);
-                    return Ok(self.decisions(verdicts));
+                    return self.granted(py, verdicts, true);
                 }
-                Op::Release => return release_all(&claims).map(|()| Vec::new()),
                 Op::Charge => budget.charge(hash, cost)?,
                 Op::Pause => budget.pause(hash, self.nanos)?,
                 Op::Refund => budget.give_back(hash, cost, None)?,
-                Op::Revoke if receipt == 0 && budget.policy.traits().holds_permits => {
-                    budget.give_back(hash, cost, None)?;
+                Op::Revoke | Op::Release => {
+                    give_back(py, part.get())?;
+                    self.strike_from_custody(part.get());
                 }
-                Op::Revoke => budget.give_back(hash, cost, Some(receipt))?,
                 Op::Reset => budget.reset(hash)?,
                 Op::Unpause => budget.unpause(hash)?,
             }
-            if !matches!(self.op, Op::Charge | Op::Pause) {
+            if !matches!(self.op, Op::Charge | Op::Pause | Op::Revoke) {
                 announce(claim);
             }
         }
@@ -235,7 +307,12 @@ impl Call {
 
     /// Decisions that need no state. Cost 0 passes, and a cost over the limit never does.
     #[pyo3(signature = (allow, retry_nanos, /))]
-    fn decide_by_rule(&self, allow: bool, retry_nanos: u64) -> Vec<Decision> {
+    fn decide_by_rule(
+        &self,
+        py: Python<'_>,
+        allow: bool,
+        retry_nanos: u64,
+    ) -> PyResult<Vec<Decision>> {
         let verdicts = (self.policies().zip(&self.parts)).map(|(policy, part)| {
             let cost = part.get().cost;
             let (outcome, remaining, retry, reset) = match policy.limit().checked_sub(cost) {
@@ -251,7 +328,7 @@ impl Call {
                 ..Verdict::default()
             }
         });
-        self.decisions(verdicts)
+        self.granted(py, verdicts.collect(), false)
     }
 
     /// Has the stand-ins follow the store's decisions, so that an outage starts from them.
@@ -278,44 +355,5 @@ impl Call {
             binding.tally.count(Count::Waited, waited.into());
         }
         Ok(decision)
-    }
-
-    /// The number of each part's Lua twin.
-    fn lua_numbers<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        let numbers = self.policies().map(|policy| policy.traits().lua.1);
-        PyBytes::new(py, &numbers.collect::<SmallVec<[u8; 16]>>())
-    }
-
-    /// Each part's argument to a script.
-    fn lua_terms<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
-        let terms = self.parts.iter().map(Py::get).map(|part| {
-            let budget = &part.budget.get().local;
-            let now = matches!(budget.clock, Clock::Manual(_)).then(|| budget.clock.exact_now());
-            let given = match self.op {
-                Op::Revoke => part.receipt,
-                _ => self.nanos,
-            };
-            PyBytes::new(
-                py,
-                &Terms::new(&budget.policy, self.op, now, part.cost, given).0,
-            )
-        });
-        terms.collect()
-    }
-
-    /// The decisions that a script's reply starts with. `holder` is the receipt for permits.
-    #[pyo3(signature = (reply, holder, /))]
-    fn lua_decisions(&self, reply: &[u8], holder: u64) -> PyResult<Vec<Decision>> {
-        let mut chunks = reply.chunks(VERDICT_BYTES);
-        let read = |part: &Py<Part>| {
-            let policy = &part.get().budget.get().local.policy;
-            let mut verdict = read_verdict(policy, chunks.next()?)?;
-            if policy.traits().holds_permits {
-                verdict.receipt = holder;
-            }
-            Some(Decision::new(policy, verdict))
-        };
-        let decisions = self.parts.iter().map(read).collect::<Option<_>>();
-        decisions.ok_or_else(|| StoreUnavailable::new_err("the store's reply is not a verdict"))
     }
 }

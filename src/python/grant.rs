@@ -1,5 +1,7 @@
 //! What `hold` returns: a demand, and once it is granted, what is needed to undo it.
 
+use std::time::Instant;
+
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
@@ -14,6 +16,7 @@ use super::decision::Decision;
 use super::demand::{Argument, Claims, Demands, Receipts, for_each_cost};
 use super::hooks::{self, Caller};
 use super::limiter::{Core, bond_of};
+use super::permits::give_back;
 use super::waiting::announce;
 use crate::algorithm::Op;
 
@@ -35,6 +38,8 @@ struct Spend {
     receipts: Receipts,
     holds_permits: bool,
     settled: bool,
+    /// When the call was made that waited for it, if one did.
+    made: Option<Instant>,
 }
 
 fn not_granted() -> PyErr {
@@ -118,13 +123,14 @@ impl Grant {
             receipts,
             holds_permits: self.limiter.get().holds_permits,
             settled: false,
+            made: None,
         });
         drop(spend);
         drop(earlier);
         Ok(())
     }
 
-    /// Gives back permits here and now, and returns the call for those that must wait.
+    /// Gives back permits here and now, and returns the call for what must wait.
     #[inline(always)]
     fn let_go(
         &self,
@@ -138,13 +144,22 @@ impl Grant {
             if !budget.local.policy.traits().holds_permits {
                 continue;
             }
+            if budget.leasing.is_some() {
+                give_back(
+                    py,
+                    demand.part(py, binding.get(), demand.cost, *receipt)?.get(),
+                )?;
+                if demand.cost > 0 {
+                    left.push(demand.part(py, binding.get(), 0, 0)?);
+                }
+                continue;
+            }
             let claim = demand.claim(binding.get());
-            let give_back = || {
-                budget
-                    .local
-                    .give_back(claim.hash, claim.cost, Some(*receipt))
-            };
-            match budget.store.is_none() && give_back().is_ok() {
+            match budget
+                .local
+                .give_back(claim.hash, claim.cost, Some(*receipt))
+                .is_ok()
+            {
                 true => announce(&claim),
                 false => left.push(demand.part(py, binding.get(), demand.cost, *receipt)?),
             }
@@ -199,6 +214,11 @@ impl Grant {
     fn decision(&self) -> PyResult<Decision> {
         let decision = self.spend.lock().as_ref().map(|spend| spend.decision);
         decision.ok_or_else(not_granted)
+    }
+
+    #[getter]
+    fn _is_held(&self) -> bool {
+        (self.spend.lock().as_ref()).is_some_and(|spend| spend.holds_permits)
     }
 
     /// Correct this grant's spend to the true cost, once. Expired units give nothing back.
@@ -263,13 +283,26 @@ impl Grant {
         (self.demands).call(py, &bond.binding, Op::Take, self.patience.longest_turn)
     }
 
-    /// Records a spend that Python waited for.
-    #[pyo3(signature = (binding, decisions, /))]
-    fn _fill(&self, binding: Py<Binding>, decisions: &Bound<'_, PyList>) -> PyResult<()> {
+    /// Takes over the spend of a call that Python waited with.
+    #[pyo3(signature = (call, decisions, /))]
+    fn _fill(&self, call: &Call, decisions: &Bound<'_, PyList>) -> PyResult<()> {
         let receipt = |it: Bound<'_, PyAny>| Ok(it.cast::<Decision>()?.get().verdict.receipt);
         let receipts = decisions.iter().map(receipt).collect::<PyResult<_>>()?;
         let decision = Decision::tightest_in(decisions)?;
-        self.record(decisions.py(), &binding, decision, receipts)
+        let _taken = std::mem::take(&mut *call.custody.lock());
+        self.record(decisions.py(), &call.binding, decision, receipts)?;
+        if let Some(spend) = self.spend.lock().as_mut() {
+            spend.made = Some(call.made);
+        }
+        Ok(())
+    }
+
+    /// Gives back what that call has spent, whether or not it has filled the grant.
+    #[pyo3(signature = (call, /))]
+    fn _abandon(&self, py: Python<'_>, call: &Call) -> PyResult<()> {
+        call.abandon(py);
+        let is_its = (self.spend.lock().as_ref()).is_some_and(|it| it.made == Some(call.made));
+        is_its.then(|| self._leave(py)).transpose().map(drop)
     }
 
     /// Gives back the permits, once, and returns the call for any that must wait.

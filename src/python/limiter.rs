@@ -10,12 +10,13 @@ use smallvec::SmallVec;
 use super::arguments::{Given, Patience};
 use super::binding::Binding;
 use super::blocks::OpenBlocks;
-use super::call::{Call, PyOp, hand_over, release_all};
+use super::call::{Call, PyOp, hand_over};
 use super::decide::{self, decide, take_at_once, with_claims};
 use super::decision::Decision;
 use super::demand::{Argument, Demands, Member};
 use super::grant::Grant;
 use super::hooks::{self, Caller};
+use super::permits::{release_all, release_parts};
 use super::policy::PyPolicy;
 use super::raw::{Current, Held};
 use crate::algorithm::{FOREVER, Op};
@@ -130,7 +131,9 @@ fn ask<const FIGURES: bool, R>(
 
 #[inline(never)]
 fn ask_remote(py: Python<'_>, call: Call) -> PyResult<Bound<'_, Decision>> {
-    Ok(hooks::slow_path(&call.into_bound_py_any(py)?, Caller::Blocks)?.cast_into()?)
+    let call = Bound::new(py, call)?;
+    let decision = hooks::slow_path(&call, Caller::Blocks).inspect_err(|_| call.get().abandon(py));
+    Ok(decision?.cast_into()?)
 }
 
 #[inline(always)]
@@ -263,12 +266,28 @@ impl Core {
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<()> {
+        match Self::_begin_release(this, key, cost)? {
+            Some(call) => hand_over(this.py(), [call], Caller::Blocks).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// `release`, and the call that tells another host if there is one.
+    #[pyo3(signature = (key, cost, /))]
+    #[inline(always)]
+    fn _begin_release(
+        this: &Bound<'_, Self>,
+        key: Option<&Bound<'_, PyAny>>,
+        cost: Given,
+    ) -> PyResult<Option<Call>> {
         let bond = bond_of(this)?;
         if bond.binding.get().is_local {
-            return with_claims(this.get(), &bond, key, cost.get(), release_all);
+            return with_claims(this.get(), &bond, key, cost.get(), release_all).map(|()| None);
         }
-        let call = call_for(this, &bond, Op::Release, (key, cost.get()), 0)?;
-        hand_over(this.py(), [call], Caller::Blocks).map(drop)
+        release_parts(
+            this.py(),
+            &call_for(this, &bond, Op::Release, (key, cost.get()), 0)?,
+        )
     }
 
     /// `try_acquire` for each key in order, with the GIL released or in one round trip.
@@ -299,6 +318,13 @@ impl Core {
         (self.end_block(py)).map_or(Ok(()), |grant| grant.get().exit(py))
     }
 
+    /// Undoes as much of the start of a block as has happened.
+    #[pyo3(signature = (grant, /))]
+    fn _abandon_block(&self, grant: &Bound<'_, Grant>) -> PyResult<()> {
+        self.open_blocks.forget(grant);
+        grant.get()._leave(grant.py()).map(drop)
+    }
+
     #[pyo3(signature = (grant, /))]
     #[inline(always)]
     fn _begin_block(&self, grant: &Bound<'_, Grant>) {
@@ -307,7 +333,18 @@ impl Core {
         }
     }
 
-    /// Ends an `async with`, and returns the call for any permits that must wait.
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __aexit__<'py>(
+        &self,
+        py: Python<'py>,
+        _kind: Given,
+        _error: Given,
+        _traceback: Given,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        hand_over(py, self._end_block(py)?, Caller::Awaits)
+    }
+
+    /// Ends a block, and returns the call for what must wait.
     fn _end_block(&self, py: Python<'_>) -> PyResult<Option<Call>> {
         (self.end_block(py)).map_or(Ok(None), |grant| grant.get()._leave(py))
     }

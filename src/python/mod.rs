@@ -12,8 +12,11 @@ mod grant;
 mod headers;
 mod hooks;
 mod key;
+mod leases;
 mod limiter;
+mod message;
 mod outbound;
+mod permits;
 mod policy;
 #[allow(unsafe_code)]
 mod raw;
@@ -42,7 +45,9 @@ mod native {
         grant::Grant,
         hooks::{StoreUnavailable, install_hooks},
         key::{fingerprint, sha256},
+        leases::Leases,
         limiter::Core,
+        message::Message,
         outbound::{Arrivals, may_be_spent},
         policy::PyPolicy,
         raw::own_hot_methods,
@@ -52,7 +57,7 @@ mod native {
         waiting::PySignal,
         web::{Networks, Paths, PyProxies, header_lines},
     };
-    use crate::algorithm::{FOREVER, Outcome, lua, traits};
+    use crate::algorithm::{FOREVER, Outcome, traits};
     use crate::store::{MOST_KEYS, Segment, clock_offset, process};
 
     #[pymodule_init]
@@ -69,7 +74,6 @@ mod native {
         module.add("MOST_KEYS", MOST_KEYS)?;
         let twins = traits::ALL.map(|it| (it.lua.1, it.lua.0));
         module.add("LUA_TWINS", std::collections::HashMap::from(twins))?;
-        module.add("LUA_VERDICT_BYTES", lua::VERDICT_BYTES)?;
         module.add("FOREVER", FOREVER)?;
         module.add("LIMITED", Outcome::Limited as u8)?;
         module.add("PAUSED", Outcome::Paused as u8)

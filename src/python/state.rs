@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use pyo3::prelude::*;
 
 use super::clock::ManualTime;
+use super::leases::Leasing;
 use super::policy::PyPolicy;
 use crate::algorithm::Entry;
 use crate::engine::Budget;
@@ -135,12 +136,13 @@ pub struct PyBudget {
     /// Whatever the store keeps about this budget.
     #[pyo3(get)]
     stored: Option<Py<PyAny>>,
+    pub leasing: Option<Leasing>,
 }
 
 #[pymethods]
 impl PyBudget {
     #[new]
-    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None))]
+    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None))]
     fn new(
         policy: Py<PyPolicy>,
         table: &PyTable,
@@ -148,6 +150,7 @@ impl PyBudget {
         degraded: bool,
         store: Option<Py<PyAny>>,
         stored: Option<Py<PyAny>>,
+        leasing: Option<Leasing>,
     ) -> Self {
         let local = Budget {
             policy: policy.get().policy,
@@ -158,6 +161,7 @@ impl PyBudget {
             degraded,
         };
         Self {
+            leasing: leasing.filter(|_| local.policy.traits().holds_permits),
             local,
             policy,
             store,
@@ -169,6 +173,12 @@ impl PyBudget {
     fn census(&self, py: Python<'_>) -> (u64, usize) {
         let Budget { table, clock, .. } = &self.local;
         py.detach(|| (table.evicted(), table.live_keys(clock).count()))
+    }
+
+    /// The same for every process that shares its table, and for no other.
+    #[getter]
+    fn host_mark(&self) -> u64 {
+        self.local.table.pool().host_mark()
     }
 
     /// The time on its clock, in nanoseconds.

@@ -1,8 +1,8 @@
 //! A waiter's place in its process's queue and in its host's line.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use super::call::Call;
 use super::waiting::{PySignal, duration, subjects};
-use crate::engine::line::Line;
+use crate::engine::line::{GRACE_NANOS, Line};
 use crate::store::{Clock, Heard, Pool, process};
 use crate::wait::queue::{self, Ticket};
 
@@ -25,6 +25,7 @@ pub struct PyTicket {
     /// Only a call on one key has one.
     line: Option<Line>,
     stands: AtomicBool,
+    roll_called_at: AtomicU64,
     /// A forked child's copy must leave its parent's place alone.
     generation: u64,
     /// The first part that a waiter of another process wanted when this was made.
@@ -63,6 +64,7 @@ impl PyTicket {
             ticket: Ticket::new(subjects(&claims), units, rank),
             line: (claims.first().filter(|_| claims.len() == 1)).and_then(Line::of),
             stands: false.into(),
+            roll_called_at: 0.into(),
             generation: process::generation(),
             contested: claims.iter().position(Line::is_taken),
         }
@@ -113,6 +115,16 @@ impl PyTicket {
         if let Some(line) = self.line().filter(|_| self.stands.load(Relaxed)) {
             let nanos = u64::try_from(duration(seconds).as_nanos());
             line.stand(self.ticket.rank, nanos.unwrap_or(0));
+        }
+    }
+
+    /// Has those in line renew their places or lose them. The call wakes this waiter too, so it
+    /// is made only once in the time that they have.
+    fn call_roll(&self) {
+        let now = Clock::System.exact_now();
+        if now.saturating_sub(self.roll_called_at.load(Relaxed)) > GRACE_NANOS {
+            self.roll_called_at.store(now, Relaxed);
+            self.line().inspect(|line| line.call());
         }
     }
 

@@ -31,8 +31,9 @@ pub(super) enum Field {
     LastUse,
     /// The space that its keys hold.
     Slots,
-    /// A manual clock's time, as of its latest new key.
-    ManualTime,
+    /// A manual clock's time, as of its latest new key. On the system clock, the end of its
+    /// latest aligned window.
+    Time,
     Flags,
     Evicted,
     /// The first of its processes' blocks of counts.
@@ -119,7 +120,7 @@ impl Limit<'_> {
     #[inline(always)]
     pub fn time_given(&self, system_now: u64) -> u64 {
         match self.has(Flag::ManualClock) {
-            true => self.get(Field::ManualTime),
+            true => self.get(Field::Time),
             false => system_now,
         }
     }

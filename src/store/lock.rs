@@ -12,8 +12,11 @@ use super::record::halves;
 /// The holder of a lock that a panic left: no member has this number, so it counts as dead.
 pub const ABANDONED: u64 = crate::algorithm::LARGEST_COUNT;
 const SPINS: u32 = 300;
-const NAP: Duration = Duration::from_micros(50);
-/// Locks are held for well under a millisecond, but a busy host may keep a holder off the CPU.
+/// Naps grow, so that many waiters leave the processor to the holder.
+const FIRST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+/// Locks are held for well under a millisecond, but a busy host may keep a holder off the CPU. One
+/// that is only waiting for the CPU gets this long again.
 const PATIENCE_NANOS: u64 = 500_000_000;
 /// The wait for a holder that has just outlasted that, so that every call does not pay it again.
 const SHORT_PATIENCE_NANOS: u64 = 200_000;
@@ -31,7 +34,7 @@ pub fn acquire<T: Send>(
     grudge: &Grudge,
     mut attempt: impl FnMut(u64) -> Result<T, u64>,
 ) -> Result<T, Unavailable> {
-    let mut dead = 0;
+    let (mut dead, mut nap) = (0, FIRST_NAP);
     // The holder being waited for, and since when.
     let mut stuck = (0, 0);
     loop {
@@ -63,6 +66,10 @@ pub fn acquire<T: Send>(
         if now.saturating_sub(stuck.1) > patience {
             if let Memory::Shared(segment, _) = memory {
                 segment.doubt(holder);
+                if segment.is_runnable(holder) {
+                    stuck.1 = now;
+                    continue;
+                }
             }
             if holder != 0 && memory.is_dead(holder) {
                 continue;
@@ -70,6 +77,7 @@ pub fn acquire<T: Send>(
             grudge.0.set(u128::from(holder) << 64 | u128::from(now));
             return Err(Unavailable::Stalled);
         }
-        host::block(&mut || std::thread::sleep(NAP));
+        host::block(&mut || std::thread::sleep(nap));
+        nap = LONGEST_NAP.min(nap + nap / 4);
     }
 }

@@ -89,6 +89,11 @@ impl Pool {
         rapidhash_v3_inline::<true, false, false>(bytes, &self.secrets)
     }
 
+    /// Tells pools apart, in any process.
+    pub fn host_mark(&self) -> u64 {
+        self.hash(b"mark")
+    }
+
     /// Runs `change` under the pool's lock. It must not wait for a record's lock.
     #[inline(always)]
     pub(super) fn locked<R>(&self, change: impl FnOnce() -> R) -> Result<R, Unavailable> {

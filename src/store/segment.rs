@@ -224,6 +224,28 @@ impl Segment {
         dead
     }
 
+    /// Whether the kernel says that a thread of another member is ready to run.
+    pub(super) fn is_runnable(&self, member: u64) -> bool {
+        #[cfg(target_os = "linux")]
+        let threads = || {
+            use rustix::process::{Flock, FlockType, fcntl_getlk};
+            let (start, length) = ((MEMBER_LOCKS as u64).checked_add(member)?, 1);
+            let byte = Flock {
+                start,
+                length,
+                ..FlockType::WriteLock.into()
+            };
+            let pid = fcntl_getlk(self.file().ok()?, &byte).ok()??.pid?;
+            std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).ok()
+        };
+        #[cfg(not(target_os = "linux"))]
+        let threads = || None::<std::fs::ReadDir>.filter(|_| member > 0);
+        threads().into_iter().flatten().flatten().any(|thread| {
+            let status = std::fs::read_to_string(thread.path().join("status"));
+            status.is_ok_and(|text| text.contains("\nState:\tR"))
+        })
+    }
+
     /// So that the next `is_dead` asks the kernel.
     pub(super) fn doubt(&self, member: u64) {
         let place = usize::try_from(member).unwrap_or(0) % self.alive.len();

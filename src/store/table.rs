@@ -157,6 +157,23 @@ impl Table {
         self.limit().map_or(0, |limit| limit.get(Field::Evicted))
     }
 
+    /// When the aligned window that is open at `now` ends, given the calendar's word for it.
+    ///
+    /// A calendar that steps back would open the last part of a window again, with a whole limit.
+    /// Such a part is joined to the window after it.
+    pub fn agree_on_edge(&self, now: u64, edge: u64, window: u64) -> u64 {
+        let limit = self.limit();
+        let Some(latest) = limit.as_ref().and_then(|it| it.word(Field::Time as u32)) else {
+            return edge;
+        };
+        let known = latest.get();
+        let is_sliver = known > 0 && edge < known.saturating_add(window / 2);
+        if now >= known {
+            latest.swap_if(known, if is_sliver { edge + window } else { edge });
+        }
+        latest.get()
+    }
+
     /// Gives up every key's space, for a limit that nothing can name again.
     pub fn discard(&self) {
         _ = (self.pool).locked(|| {
@@ -170,7 +187,7 @@ impl Table {
     pub fn live_keys(&self, clock: &Clock) -> impl Iterator<Item = u64> {
         let (pool, now) = (&*self.pool, clock.exact_now());
         if let Some(limit) = self.limit().filter(|it| it.has(Flag::ManualClock)) {
-            limit.set(Field::ManualTime, now);
+            limit.set(Field::Time, now);
         }
         let records = self.limit().map_or(0, |limit| limit.get(Field::Keys));
         let is_own = |record: &&Record| {
@@ -365,7 +382,7 @@ impl Table {
     fn add(&self, hash: u64, entry: Entry, clock: &Clock) -> Result<&Record, Unavailable> {
         let (pool, limit) = (&*self.pool, self.limit().ok_or(Unavailable::Full)?);
         if let Clock::Manual(_) = clock {
-            limit.set(Field::ManualTime, clock.now());
+            limit.set(Field::Time, clock.now());
         }
         let need = Need {
             limit: self.link,

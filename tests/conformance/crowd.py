@@ -50,6 +50,8 @@ class Crowd:
 
     def _watched(self, sleep):
         def watched(driver, signal, seconds):
+            if threading.current_thread().name == "tidegate-leases":
+                return sleep(driver, signal, seconds)
             self.sleeps += 1
             self.longest_sleep = max(self.longest_sleep, seconds)
             if arrived := _has_arrived.get():

@@ -6,6 +6,7 @@ import pytest
 import redis
 
 from tests.support.redis import redis_server
+from tidegate._native import Leases, Message, Op
 from tidegate.redis import RedisStore
 
 from .proxy import Proxy
@@ -35,10 +36,18 @@ def open_store():
         return stores[-1]
 
     yield open_store
+    # Otherwise permits that a test leaves are renewed at a port that is no longer its own.
     for store in stores:
-        # Otherwise permits that a test leaves are renewed at a port that is no longer its own.
-        store._backend().book._holdings.clear()
         store.close()
+        store._backend().tell = pretend_to_tell
+    Leases.drop_all()
+    for call in Leases.with_news():
+        call.replace(Op.RESET).let_go()
+    Leases.renew_all()
+
+
+def pretend_to_tell(calls, quietly):
+    return [bool(Message(call, True).delivered(bytes(58))) for call in calls]
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.redis import wait_until
 from tidegate import AllOf, Concurrency, FixedWindow, MemoryStore, StoreUnavailable
+from tidegate._native import Leases
 
 from .tools import output_of, python, usage_keys, wait_for_recovery
 
@@ -85,7 +86,7 @@ def test_a_reset_elsewhere_is_not_undone_by_renewal(open_store, server, client):
     limiter = pool(store)
     limiter.acquire(cost=3)
     output_of(f"{OTHER_PROCESS}\n    limiter.reset()", server.url, store._settings.prefix, 3)
-    wait_until(lambda: not store._backend().book._holdings)
+    wait_until(lambda: not Leases.count())
     assert in_redis(client) == 0
     with pytest.raises(RuntimeError, match="does not hold"):
         limiter.release()
@@ -147,7 +148,7 @@ def test_leaving_a_block_never_raises_for_an_outage(open_store, server):
     with pytest.raises(StoreUnavailable):
         limiter.hit()
     # Once the lease has lapsed there is nothing left to tell Redis.
-    wait_until(lambda: not store._backend().book._holdings)
+    wait_until(lambda: not Leases.count())
 
 
 def test_a_lost_reply_leaks_no_permit(open_store, proxy, client, call):

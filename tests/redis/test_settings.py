@@ -77,7 +77,6 @@ def test_urls(url, shown):
         ("redis://localhost?ssl_ca_certs=ca.pem", "needs rediss://"),
         ("rediss://localhost?ssl_cert_reqs=maybe", "required, optional or none"),
         ("redis://a,b", "several hosts"),
-        ("redis+cluster://a/1", "only database 0"),
         ("redis+sentinel://a", "name the service"),
         ("unix://redis.sock", "absolute"),
         ("redis://localhost?prefix=", "prefix"),
@@ -343,7 +342,7 @@ def test_a_connection_class_of_the_users_own_is_used(open_store, server, call):
 
 def test_an_algorithm_that_a_script_does_not_have_is_an_error(store, monkeypatch):
     limiter = FixedWindow(5, 60, store=store)
-    monkeypatch.setattr(backend, "script_for", lambda _: scripts.script_for(b"\3"))
+    monkeypatch.setattr(backend, "script_for", lambda *_: scripts.script_for(b"\3", False))
     with pytest.raises(StoreUnavailable, match="no algorithm has the number"):
         limiter.hit()
     with pytest.raises(ValueError, match="no algorithm"):

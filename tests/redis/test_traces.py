@@ -137,7 +137,7 @@ def replay(store, seed, kinds, steps=250):
                 back = {index: rng.choice([cost, cost // 2]) for index, cost in spent.items()}
                 twins.run(Op.REVOKE, back, 0, receipts)
             case 6 if permits := {i: c for i, c in costs.items() if i not in timed}:
-                twins.run(Op.RELEASE, permits)
+                twins.run(Op.REVOKE, permits)
             case 7:
                 twins.run(Op.PAUSE, dict.fromkeys(costs, 1), some_time(rng, twins, last))
             case 8:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self, overload
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
 from .._base.lazy import load
 from .._base.types import Cost, Duration, Key
-from .._native import FOREVER, Call, Core, Decision, Grant, Op, Policy, to_nanos
+from .._native import FOREVER, Core, Decision, Grant, Op, Policy, to_nanos
 from .._placement.members import Members
 from .._stores.dispatch import run
-from .slow_path import enter, take_many
+from .slow_path import decide, enter, take_many
 from .throttle import Item, paced, paced_async
 
 
@@ -47,12 +47,12 @@ class Calls(Core):
     async def try_acquire_async(self, key: Key = None, cost: Cost = 1) -> bool:
         """Spend `cost` if it fits, and say whether it did."""
         begun = self._begin_hit(key, cost)
-        return bool(begun.conclude(await run(AWAITING, begun)) if type(begun) is Call else begun)
+        return (begun if isinstance(begun, Decision) else await decide(AWAITING, begun)).allowed
 
     async def hit_async(self, key: Key = None, cost: Cost = 1) -> Decision:
         """Spend `cost` if it fits, and return the figures."""
         begun = self._begin_hit(key, cost)
-        return begun if isinstance(begun, Decision) else begun.conclude(await run(AWAITING, begun))
+        return begun if isinstance(begun, Decision) else await decide(AWAITING, begun)
 
     async def peek_async(self, key: Key = None, cost: Cost = 1) -> Decision:
         """Say whether `cost` would fit, and spend nothing."""
@@ -67,7 +67,8 @@ class Calls(Core):
 
     async def release_async(self, key: Key = None, cost: Cost = 1) -> None:
         """Give back permits that this process holds."""
-        await run(AWAITING, self._call(Op.RELEASE, key, cost))
+        if call := self._begin_release(key, cost):
+            await run(AWAITING, call)
 
     async def try_acquire_many_async(self, keys: Iterable[Key], cost: Cost = 1) -> list[bool]:
         """`try_acquire` for each key in order, as one batch."""
@@ -154,14 +155,14 @@ class Calls(Core):
 
     async def __aenter__(self) -> Grant:
         grant = self.hold()
-        if (unmet := grant._try()) is not None:
-            await enter(AWAITING, unmet)
-        self._begin_block(grant)
+        try:
+            if (unmet := grant._try()) is not None:
+                await enter(AWAITING, unmet)
+            self._begin_block(grant)
+        except BaseException:
+            self._abandon_block(grant)
+            raise
         return grant
-
-    async def __aexit__(self, kind: object, error: object, traceback: object, /) -> None:
-        if call := self._end_block():
-            await run(AWAITING, call)
 
     def __copy__(self) -> Self:
         return self
@@ -170,8 +171,7 @@ class Calls(Core):
         return self
 
     async def _peek(self, driver: Driver, key: Key, cost: Cost) -> Decision:
-        call = self._call(Op.PEEK, key, cost, FOREVER)
-        return call.conclude(await run(driver, call))
+        return await decide(driver, self._call(Op.PEEK, key, cost, FOREVER))
 
     async def _usage(self, driver: Driver, key: Key) -> list[Usage]:
         decisions = await run(driver, self._call(Op.PEEK, key, 0, FOREVER))

@@ -20,16 +20,35 @@ async def enter(driver: Driver, unmet: Grant | Decision) -> Grant:
 
 async def enter_awaiting(grant: Grant) -> Grant:
     """Nothing is spent until this is awaited."""
-    unmet = grant._try()
+    was_held = grant._is_held
+    try:
+        unmet = grant._try()
+    except BaseException:
+        if not was_held:
+            grant._leave()
+        raise
     return grant if unmet is None else await enter(AWAITING, unmet)
 
 
+async def decide(driver: Driver, call: Call) -> Decision:
+    try:
+        return call.conclude(await run(driver, call))
+    except BaseException:
+        call.abandon()
+        raise
+
+
 async def take_many(driver: Driver, calls: Sequence[Call]) -> list[bool]:
-    if calls and calls[0].store:
-        answers = await calls[0].store._take_many(driver, calls)
-    else:
-        answers = [await run(driver, call) for call in calls]
-    return [*map(bool, map(Call.conclude, calls, answers))]
+    try:
+        if calls and calls[0].store:
+            answers = await calls[0].store._take_many(driver, calls)
+        else:
+            answers = [await run(driver, call) for call in calls]
+        return [*map(bool, map(Call.conclude, calls, answers))]
+    except BaseException:
+        for call in calls:
+            call.abandon()
+        raise
 
 
 async def change(driver: Driver, calls: Iterable[Call | None]) -> None:

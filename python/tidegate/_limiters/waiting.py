@@ -12,6 +12,7 @@ from .._base.driver import Driver, in_background, is_cooperative
 from .._native import FOREVER, LIMITED, PAUSED, Decision, Grant, Op, Signal, Ticket, real_nanos
 from .._placement.clock import ManualClock
 from .._stores.dispatch import run
+from .._stores.turns import Turn
 from .priority import PRIORITY
 
 # Nothing wakes a waiter when a permit's holder dies or another host gives units back, so the head
@@ -20,6 +21,7 @@ _PERMIT_POLL_SECONDS = 0.02
 _REFUND_POLL_SECONDS = 1.0
 _MOST_LOCAL_POLLS_A_SECOND, _MOST_REMOTE_POLLS_A_SECOND = 40, 200
 _LONGEST_REST_SECONDS = 3600.0
+_LONGEST_HOLD_UP_SECONDS = 0.11
 
 
 class Waiter:
@@ -38,8 +40,8 @@ class Waiter:
         self._rank = Ticket.next_rank(PRIORITY.get())
         #: The part that holds up a call on several keys, and its ticket in that key's queue.
         self._held_up: tuple[int, Ticket] | None = None
-        #: The decisions of the latest `TAKE`, until its spend is given back.
-        self._latest: list[Decision] = []
+        self._ticket: Ticket | None = None
+        self._turn: Turn | None = None
         self._waited = False
         self._decided_at = 0
 
@@ -51,28 +53,30 @@ class Waiter:
                 decisions = await self._take()
             if not (decision := self._call.conclude(decisions, self._waited)):
                 return decision
+            self._grant._fill(self._call, decisions)
         except BaseException:
-            # An interrupt can land between the spend and here.
-            if self._latest and all(self._latest) and self._call.is_local:
-                await self._forfeit(self._latest)
+            self._grant._abandon(self._call)
+            self._leave_queues()
             raise
-        self._grant._fill(self._call.binding, decisions)
         return None
 
     async def _take(self) -> list[Decision]:
         """The decisions of a spend, or of a refusal that waiting cannot help."""
-        ticket = Ticket(self._call, self._rank)
+        ticket = self._ticket = Ticket(self._call, self._rank)
         queues = self._time_left() and ticket.others_wait() and any(p.cost for p in self._parts)
         if not queues and self._is_settled(decisions := await self._ask(Op.TAKE)):
             return decisions
-        try:
-            units_ahead = ticket.join(self._driver.cohort(), self._signal)
-            self._queue_for(ticket.contested)
-            hopeless = await self._refusal_if_hopeless(units_ahead) if queues else None
-            return hopeless or await self._take_in_order(ticket)
-        finally:
-            ticket.leave()
-            self._queue_for(None)
+        units_ahead = ticket.join(self._driver.cohort(), self._signal)
+        self._queue_for(ticket.contested)
+        hopeless = await self._refusal_if_hopeless(units_ahead) if queues else None
+        decisions = hopeless or await self._take_in_order(ticket)
+        self._leave_queues()
+        return decisions
+
+    def _leave_queues(self) -> None:
+        if self._ticket:
+            self._ticket.leave()
+        self._queue_for(None)
 
     def _queue_for(self, part: int | None) -> bool:
         """So that calls which share one member take turns at it. True if that is a new place."""
@@ -97,8 +101,13 @@ class Waiter:
             if poll:
                 if not self._time_left():
                     return [Decision._behind_others(await self._ask(Op.PEEK), 0)]
+                if _LONGEST_HOLD_UP_SECONDS < poll < inf:
+                    poll = await self._poll_behind_others(own, poll)
+                    ticket.rest(poll)
                 await self._sleep(FOREVER, self._listening(own, poll))
                 continue
+            if not (self._turn or self._call.is_local):
+                self._turn = Turn(PRIORITY.get())
             decisions = await self._ask(Op.TAKE)
             if self._is_settled(decisions):
                 return decisions
@@ -111,6 +120,8 @@ class Waiter:
                 _MOST_LOCAL_POLLS_A_SECOND if self._call.is_local else _MOST_REMOTE_POLLS_A_SECOND
             )
             poll = max(poll, Ticket.count() / polls)
+            if self._turn and self._turn.was_overtaken:
+                poll = _PERMIT_POLL_SECONDS
             rest = min(poll, wait / 1e9) if wait and not self._clock else poll
             if rest == poll:
                 poll = rest = self._listening(own, poll)
@@ -120,6 +131,14 @@ class Waiter:
             pairs, lateness = zip(self._parts, decisions, strict=True), self._driver.lateness
             punctual = any(it._suffers_from(part.budget.policy, lateness) for part, it in pairs)
             await self._sleep(until, poll, punctual=punctual)
+
+    async def _poll_behind_others(self, ticket: Ticket, poll: float) -> float:
+        """One ahead may ask for more and so sleep for longer. Has them show that they are alive."""
+        decisions = await self._ask(Op.PEEK)
+        if all(decisions):
+            ticket.call_roll()
+            return _LONGEST_HOLD_UP_SECONDS
+        return min(poll, Decision._known_wait(decisions) / 1e9 or poll)
 
     def _listening(self, ticket: Ticket, seconds: float) -> float:
         """Have other processes' news wake this one. Returns how long it may then sleep."""
@@ -154,7 +173,7 @@ class Waiter:
         return False
 
     async def _forfeit(self, decisions: list[Decision]) -> None:
-        spends, self._latest = zip(self._parts, decisions, strict=True), []
+        spends = zip(self._parts, decisions, strict=True)
         parts = [p.costing(p.cost, it._receipt) for p, it in spends if not p.budget.policy.paces]
         await run(self._driver, self._call.replace(Op.REVOKE, parts))
 
@@ -193,12 +212,9 @@ class Waiter:
     async def _ask(self, op: Op) -> list[Decision]:
         # A wait uses up the time that a turn may take.
         is_fixed = self._patience.longest_turn != self._patience.timeout
-        call = self._call.replace(op, nanos=None if is_fixed else self._time_left())
+        call = self._call.replace(op, None, None if is_fixed else self._time_left(), self._turn)
         asked_at = self._now()
-        takes = call.takes
         decisions = await run(self._driver, call)
-        if takes:
-            self._latest = decisions
         # Real time is read after the answer, so that no sleep is short. A manual clock may have
         # jumped since, and would never make up for it.
         self._decided_at = asked_at if self._clock else self._now()

@@ -59,7 +59,8 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
         placement.checked()
         # This host's stand-in keeps the counts, and the limit itself during an outage.
         table, _ = SERVER_STORE._table(filing.at(store._namespace))
-        budget = Budget(policy, table, clock, False, store, store._stored(filing, former))
+        stored, leasing = store._stored(filing, former), store._leasing(filing)
+        budget = Budget(policy, table, clock, False, store, stored, leasing)
         SERVER_STORE._migrate(former and f"{former}@{store._namespace}", budget, filing)
     else:
         assert isinstance(store, LocalStore)

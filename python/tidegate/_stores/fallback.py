@@ -1,9 +1,8 @@
 """Decisions made without their store, by the `on_error` policy."""
 
-from collections.abc import Callable
-
 from .._native import FOREVER, Call, Decision, Part
 from .breaker import LONGEST_PROBE_SECONDS
+from .keeper import ensure_keeper
 
 _RETRY_NANOS = int(LONGEST_PROBE_SECONDS * 1e9)
 # A store's receipt is a time within 500 years of the epoch. The stand-in's receipts count down
@@ -17,19 +16,16 @@ def stand_in_receipt(part: Part) -> int | None:
     return FOREVER - part.receipt if is_local else None
 
 
-def decide_without_store(
-    on_error: str, call: Call, hold: Callable[[Call, Part], int]
-) -> list[Decision]:
-    """`hold` takes note of permits that are granted, and returns their receipt."""
+def decide_without_store(on_error: str, call: Call) -> list[Decision]:
     is_local = on_error == "local"
     decisions = (
         call.run_here() if is_local else call.decide_by_rule(on_error == "allow", _RETRY_NANOS)
     )
-    is_granted = call.takes and all(decisions)
+    ensure_keeper()
     return [
         decision._as_degraded(
-            hold(call, part)
-            if is_granted and part.budget.policy.holds_permits
+            decision._receipt
+            if part.budget.policy.holds_permits
             else max(FOREVER - decision._receipt, _LAST_STORE_RECEIPT + 1)
         )
         for part, decision in zip(call.parts, decisions, strict=True)

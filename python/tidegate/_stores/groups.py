@@ -46,14 +46,7 @@ async def run_in_groups(run: Run, driver: Driver, call: Call, group_of: GroupOf)
 
 async def _change_all(run: Run, driver: Driver, groups: list[Call]) -> None:
     """An error or a cancellation in one group does not keep the change from the others."""
-    # This host's group goes first, so that a RELEASE which it refuses has changed nothing.
     groups.sort(key=lambda group: not group.is_local)
-    if groups[0].op == Op.RELEASE:
-        for group in groups:
-            if group.store:
-                group.store._backend().check_held(group)
-        if groups[0].is_local:
-            await run(driver, groups.pop(0))
     first_error: BaseException | None = None
     for group in groups:
         try:

@@ -41,11 +41,8 @@ class Backend(Protocol):
     async def change(self, driver: Driver, call: Call) -> dict[Part, Failure]:
         """Carry out any other call, and return the parts that failed."""
 
-    def check_held(self, call: Call) -> None:
-        """Raise `RuntimeError` unless this process holds the permits of a `RELEASE`."""
-
-    def hold_in_outage(self, call: Call, part: Part) -> int:
-        """Take note of permits that were granted without the server. Returns their receipt."""
+    def tell(self, calls: Sequence[Call], *, quietly: bool) -> list[bool]:
+        """Send the news of each call's leases, and say whether it arrived."""
 
     def close(self) -> None: ...
 
@@ -59,6 +56,10 @@ class RemoteStore(Store):
     def _stored(self, filing: Filing, former_identity: str | None) -> object:
         """What to keep as `Budget.stored` for one limit."""
         raise NotImplementedError
+
+    def _leasing(self, filing: Filing) -> tuple[int, int, int, bool] | None:
+        """How it lends permits: see `Leasing` in src/python/leases.rs."""
+        return None
 
     def __init__(self, label: str, on_error: str) -> None:
         self._label = label
@@ -87,7 +88,7 @@ class RemoteStore(Store):
             return await _on_a_thread(self._run(BLOCKING, call))
         if not call.decides:
             return await self._change(driver, call)
-        if refused := RECENT_REFUSALS.recall(call):
+        if not call.turn and (refused := RECENT_REFUSALS.recall(call)):
             return refused
         reply = await self._backend().decide(driver, call)
         if isinstance(reply, list):
@@ -101,20 +102,12 @@ class RemoteStore(Store):
         if driver is AWAITING and running_trio():
             return await _on_a_thread(self._take_many(BLOCKING, calls))
         replies = await self._backend().take_many(driver, calls)
-        try:
-            for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
-                if isinstance(reply, list):
-                    call.mirror(reply)
-                else:
-                    reply = replies[at] = await self._recover(driver, call, reply)
-                RECENT_REFUSALS.note(call, reply)
-        except StoreUnavailable:
-            # The caller will not hear of the permits that the rest of the batch got.
-            for call, reply in zip(calls, replies, strict=True):
-                if call.holds_permits and isinstance(reply, list) and all(reply):
-                    permits = [part for part in call.parts if part.budget.policy.holds_permits]
-                    await self._change(driver, call.replace(Op.REVOKE, permits))
-            raise
+        for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
+            if isinstance(reply, list):
+                call.mirror(reply)
+            else:
+                reply = replies[at] = await self._recover(driver, call, reply)
+            RECENT_REFUSALS.note(call, reply)
         return replies
 
     async def _recover(self, driver: Driver, call: Call, reply: Failure | Split) -> list[Decision]:
@@ -122,10 +115,10 @@ class RemoteStore(Store):
         if isinstance(reply, Split):
             return await run_in_groups(run, driver, call, reply.group_of)
         self._raise_unless_ridden_out(reply)
-        return decide_without_store(self._on_error, call, self._backend().hold_in_outage)
+        return decide_without_store(self._on_error, call)
 
     async def _change(self, driver: Driver, call: Call) -> list[Decision]:
-        remote = []
+        call, remote = call.let_go(), []
         for part in call.parts:
             if call.op != Op.REVOKE or (receipt := stand_in_receipt(part)) is None:
                 remote.append(part)
@@ -133,9 +126,12 @@ class RemoteStore(Store):
                 revoke_here(call, part.costing(part.cost, receipt))
         try:
             failures = await self._backend().change(driver, call.replace(parts=remote))
+        except BaseException:
+            call.abandon()
+            raise
         finally:
             RECENT_REFUSALS.overrule(call)
-        if call.op not in (Op.REVOKE, Op.RELEASE):
+        if call.op != Op.REVOKE:
             for failure in failures.values():
                 self._raise_unless_ridden_out(failure)
             if self._on_error == "local":

@@ -6,7 +6,7 @@ from .store import Store
 
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 #: Other libraries' word for no server. There it multiplies a limit by the workers.
-_DEFAULT = ("", "memory://")
+_DEFAULT = ("", "memory://", "async+memory://")
 _opened: dict[str, Store] = {}
 
 
@@ -26,7 +26,7 @@ def as_store(store: object) -> Store | None:
 
 def _open(url: str) -> Store:
     scheme, separator, rest = url.partition("://")
-    scheme = scheme.lower() if separator else ""
+    scheme = scheme.lower().removeprefix("async+") if separator else ""
     if scheme.partition("+")[0] in _REDIS_SCHEMES:
         opened: Store = load("tidegate._stores.redis.store").RedisStore(url)
         return opened

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import re
 from base64 import urlsafe_b64encode
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable
+from itertools import islice
 from math import inf
 from time import monotonic
 from urllib.parse import quote_from_bytes
@@ -17,12 +18,12 @@ from urllib.parse import quote_from_bytes
 from ..._base.log import logger
 from ..._native import Part, sha256
 from ..redis.keys import name_of, start_of_names
-from ..redis.scripts import Command, Script
+from ..redis.scripts import Command, Script, Send
 from ..redis.settings import RedisSettings
+from ..redis.shards import Shards
 from ..redis.topology import Topology
 
 FORMAT = 1
-Send = Callable[[Sequence[Command]], Awaitable[None]]
 
 _BETWEEN_STEPS_SECONDS, _BETWEEN_SEARCHES_SECONDS = 0.05, 60
 _MOST_REMEMBERED = 20_000
@@ -82,12 +83,12 @@ return 'none'
 
 
 class Mover:
-    """One process's part in the move. `send` runs commands, each on its key's node."""
+    """One process's part in the move."""
 
-    def __init__(self, settings: RedisSettings, topology: Topology) -> None:
+    def __init__(self, settings: RedisSettings, topology: Topology, shards: Shards) -> None:
         #: False once Redis is known to have no key of format 1.
         self.is_needed = True
-        self._prefix, self._topology = settings.prefix, topology
+        self._prefix, self._topology, self._shards = settings.prefix, topology, shards
         self._marks = start_of_names(settings) + b"{%d}:searched"
         self._checked: set[bytes] = set()
         #: For each node that is still being searched: a key of its, the cursor, and the steps.
@@ -96,7 +97,7 @@ class Mover:
 
     async def move(self, send: Send, parts: Iterable[Part], resets: bool = False) -> None:
         """A failure here is left for the call itself to meet."""
-        if not self.is_needed:
+        if not self.is_needed or await self._shards.learn(send):
             return
         unchecked = {
             name: part
@@ -127,8 +128,13 @@ class Mover:
         if monotonic() < self._next_step_at:
             return []
         self._next_step_at = monotonic() + _BETWEEN_STEPS_SECONDS
+        marks = (self._marks % tag for tag in range(4096))
         searches = self._searches or dict.fromkeys(
-            self._topology.one_for_each_node(self._marks % tag for tag in range(4096)), (b"0", 0)
+            # A proxy does not say where a key goes, so enough are tried to reach every shard.
+            islice(marks, 0, None, 16)
+            if self._shards.are_behind_proxy
+            else self._topology.one_for_each_node(marks),
+            (b"0", 0),
         )
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", b"%b:%d:{" % (self._prefix.encode(), FORMAT))
         return [

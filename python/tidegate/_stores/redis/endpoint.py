@@ -19,6 +19,7 @@ _FORMS = "redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://"
 _STORE_OPTIONS = ("prefix", "timeout", "on_error", "lease")
 # A URL that other code uses too may set these. They have no bearing on a store's connections.
 _IGNORED = {*URL_QUERY_ARGUMENT_PARSERS, "decode_responses", "encoding", "encoding_errors"}
+_IGNORED |= {"client_class", "protocol", "parser_class", "pool_class"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +41,7 @@ class Endpoint:
         secure = "s" if self.login.is_secure else ""
         hosts = ",".join(map(host_text, sorted(self.hosts)))
         path = {"single": f"/{db}", "sentinel": f"/{quote(self.service)}/{db}", "cluster": ""}
+        path["cluster"] = f"/{db}" if db else ""
         kind = "" if self.kind == "single" else f"+{self.kind}"
         return f"redis{secure}{kind}://{hosts}{path[self.kind]}"
 
@@ -57,7 +59,7 @@ def _bad_url(why: str) -> ValueError:
 def from_url(url: str) -> tuple[Endpoint, dict[str, str]]:
     """The endpoint, and the store's own options that the URL sets."""
     scheme, separator, rest = url.strip().partition("://")
-    form = _SCHEME.fullmatch(scheme.lower())
+    form = _SCHEME.fullmatch(scheme.lower().removeprefix("async+"))
     if not form or not separator:
         raise _bad_url(f"it must start with {_FORMS}")
     secure, kind, unix = form.groups()
@@ -88,8 +90,6 @@ def from_url(url: str) -> tuple[Endpoint, dict[str, str]]:
     if len(steps) > 1 or not all(map(str.isdecimal, steps)):
         raise _bad_url("the database must be a number, as in redis://host:6379/0")
     keywords.setdefault("db", int(steps[0]) if steps else 0)
-    if kind == "cluster" and keywords["db"]:
-        raise _bad_url("a cluster has only database 0")
     if len(places) > 1 and not kind:
         raise _bad_url("several hosts need redis+sentinel:// or redis+cluster://")
     login = Login.of(redis.SSLConnection if secure else redis.Connection, keywords)
@@ -171,5 +171,5 @@ def _from_cluster(client: Any) -> Endpoint:
     }
     plain = redis.SSLConnection if keywords.get("ssl") else redis.Connection
     login = Login.of(keywords.get("connection_class", plain), keywords)
-    hosts = [(node.host, int(node.port)) for node in client.startup_nodes]
+    hosts = [(node.host, int(node.port)) for node in manager.startup_nodes.values()]
     return Endpoint("cluster", hosts, login, discovery={"address_remap": manager.address_remap})

@@ -17,9 +17,11 @@ from ..breaker import Failure
 _MISTAKEN_REPLY = re.compile(
     r"\b(NOAUTH|WRONGPASS|NOPERM|WRONGTYPE)\b|no permissions|can't (access|run this)|ACL failure"
     r"|unknown (sub)?command|DB index|SELECT is not allowed|without any password|invalid password"
+    r"|unauthenticated"
     r"|cluster (mode|support) (is )?(not enabled|disabled)|unexpected keyword argument",
     re.IGNORECASE,
 )
+_REDIRECTION = re.compile("MOVED|ASK|(ERR )?CROSSSLOT")
 _REDIRECTIONS = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterCrossSlotError)
 _LOST_TLS = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
 _MISTAKES = (
@@ -54,7 +56,7 @@ REDIRECTED = Failure("a cluster slot is moving", is_outage=True)
 
 
 def is_redirection(error: object) -> bool:
-    return isinstance(error, _REDIRECTIONS) or str(error).startswith(("MOVED", "ASK", "CROSSSLOT"))
+    return isinstance(error, _REDIRECTIONS) or bool(_REDIRECTION.match(str(error)))
 
 
 def is_unknown_script(error: object) -> bool:

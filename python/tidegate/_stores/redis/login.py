@@ -21,6 +21,10 @@ Host = tuple[str, int]
 
 TLS_KEYWORDS = {it for it in signature(redis.SSLConnection).parameters if it.startswith("ssl_")}
 LOGIN_KEYWORDS = {"db", "username", "password", "client_name"}
+#: No `CLIENT SETINFO`. redis-py 7.2 renamed the keywords.
+_ANONYMOUS = dict.fromkeys(
+    ["driver_info"] if hasattr(redis, "DriverInfo") else ["lib_name", "lib_version"]
+)
 _HOOKS = {"credential_provider", "redis_connect_func"}
 _TCP = {"socket_keepalive", "socket_keepalive_options", "socket_type"}
 _PLAIN_CLASSES = (redis.Connection, redis.SSLConnection, redis.UnixDomainSocketConnection)
@@ -68,7 +72,7 @@ class Login:
     def for_client(self, timeout: float) -> dict[str, Any]:
         """The keywords, for a connection that never retries and gets no pushed messages."""
         timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        return {**self.keywords, **timeouts, "protocol": 2, "driver_info": None}
+        return {**self.keywords, **timeouts, "protocol": 2, **_ANONYMOUS}
 
     def open_client(self, host: Host | None, timeout: float) -> ClientConnection:
         where = {"host": host[0], "port": host[1]} if host else {}

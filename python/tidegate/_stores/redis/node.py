@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial
-from time import monotonic
 from weakref import WeakSet
 
-from ..._base.driver import in_background
+from ..._base.driver import BLOCKING, finish, in_background
+from ..._native import Signal
 from ..breaker import Breaker
 from .connections import Connection, NoAnswer
 from .failures import CannotConnect
 from .scripts import Script
+from .stopwatch import Stopwatch
 
 _MOST_CONNECTIONS = 64
 _MOST_CONNECTING = 16
@@ -22,6 +22,28 @@ _MOST_CONNECTING = 16
 
 class _Attempt:
     """One at connecting. It is held weakly, so one that an interrupt drops stops counting."""
+
+
+class Request:
+    """For a connection. Unlike a `Future` it has no lock that an interrupt could leave held."""
+
+    def __init__(self) -> None:
+        self.settled = Signal()
+        self._outcomes: list[Connection | Exception | None] = []
+
+    def settle(self, outcome: Connection | Exception | None) -> bool:
+        """None withdraws it. False if an earlier outcome stands."""
+        self._outcomes.append(outcome)
+        self.settled.set()
+        return self._outcomes[0] is outcome
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self._outcomes)
+
+    @property
+    def outcome(self) -> Connection | Exception | None:
+        return self._outcomes[0]
 
 
 class Node:
@@ -37,8 +59,8 @@ class Node:
         self._idle: deque[Connection] = deque()
         self._pooled: WeakSet[Connection] = WeakSet()
         self._connecting: WeakSet[_Attempt] = WeakSet()
-        self._given_back_at = 0.0
-        self._waiters: deque[Future[Connection]] = deque()
+        self._times_given_back = 0
+        self._waiters: deque[Request] = deque()
         self._lock = threading.RLock()
 
     def is_usable(self, connection: Connection) -> bool:
@@ -56,42 +78,40 @@ class Node:
             connection.close()
             self._pooled.discard(connection)
 
-    def request_connection(self) -> Future[Connection]:
-        """Resolves, in order of request, to a connection that is new or has been given back."""
-        waiter: Future[Connection] = Future()
-        self._waiters.append(waiter)
+    def request_connection(self, request: Request) -> None:
+        """It gets, in order of request, a connection that is new or has been given back."""
+        self._waiters.append(request)
         self._serve()
-        return waiter
 
     def wait_for_connection(self, seconds: float) -> tuple[Connection, float]:
         """A connection, and what is left of the seconds.
 
         They start again whenever Redis answers another caller: a long queue is no outage.
         """
-        waiter, started = self.request_connection(), monotonic()
-
-        def left() -> float:
-            return max(started, self._given_back_at) + seconds - monotonic()
-
+        request, waited, answers = Request(), Stopwatch(), self._times_given_back
         try:
-            while not wait([waiter], left()).done and left() > 0:
-                pass
+            self.request_connection(request)
+            while not request.is_settled and (left := seconds - waited.seconds()) > 0:
+                finish(BLOCKING.sleep(request.settled, left))
+                if answers != self._times_given_back:
+                    waited, answers = Stopwatch(), self._times_given_back
         except BaseException:
-            self.withdraw(waiter)
+            self.withdraw(request)
             raise
-        if waiter.cancel():
-            raise NoAnswer()
-        connection = waiter.result()
-        return connection, seconds if self._given_back_at > started else left()
+        request.settle(NoAnswer())
+        if not isinstance(outcome := request.outcome, Connection):
+            raise outcome or NoAnswer()
+        return outcome, seconds - waited.seconds()
 
-    def withdraw(self, waiter: Future[Connection]) -> None:
-        if not waiter.cancel() and not waiter.exception():
-            self.give_back(waiter.result())
+    def withdraw(self, request: Request) -> None:
+        request.settle(None)
+        if isinstance(request.outcome, Connection):
+            self.give_back(request.outcome)
 
     def give_back(self, connection: Connection) -> None:
         self._idle.append(connection)
         if self._waiters:
-            self._given_back_at = monotonic()
+            self._times_given_back += 1
             self._serve()
 
     def disown(self, connection: Connection) -> None:
@@ -108,11 +128,8 @@ class Node:
         with self._lock:
             waiters = self._waiters
             while waiters and (connection := self.idle_connection()):
-                if waiter := self._next_waiter():
-                    waiter.set_result(connection)
-                else:
-                    self._idle.append(connection)
-            while waiters and waiters[0].cancelled():
+                self._hand_over(connection)
+            while waiters and waiters[0].is_settled:
                 waiters.popleft()
             room = min(len(waiters), _MOST_CONNECTING, _MOST_CONNECTIONS - len(self._pooled))
             attempts = [_Attempt() for _ in range(room - len(self._connecting))]
@@ -125,12 +142,14 @@ class Node:
         finally:
             self._connecting.difference_update(attempts)
 
-    def _next_waiter(self) -> Future[Connection] | None:
+    def _hand_over(self, connection: Connection) -> None:
         while self._waiters:
-            waiter = self._waiters.popleft()
-            if waiter.set_running_or_notify_cancel():
-                return waiter
-        return None
+            # It leaves the queue afterwards, lest an interrupt lose it.
+            is_taken = self._waiters[0].settle(connection)
+            self._waiters.popleft()
+            if is_taken:
+                return
+        self._idle.append(connection)
 
     def _open(self, attempt: _Attempt) -> None:
         try:
@@ -139,18 +158,15 @@ class Node:
         except Exception as error:
             with self._lock:
                 self._connecting.discard(attempt)
-                while waiter := self._next_waiter():
+                while self._waiters:
                     failed = CannotConnect()
                     failed.__cause__ = error
-                    waiter.set_exception(failed)
+                    self._waiters.popleft().settle(failed)
             return
         self.scripts.clear()  # It may have restarted.
         with self._lock:
             self._connecting.discard(attempt)
             self._pooled.add(connection)
             # Handed over unchecked: a TLS server speaks first, which would look like a close.
-            if waiter := self._next_waiter():
-                waiter.set_result(connection)
-            else:
-                self._idle.append(connection)
+            self._hand_over(connection)
         self._serve()

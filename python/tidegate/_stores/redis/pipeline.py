@@ -9,28 +9,31 @@ from __future__ import annotations
 from asyncio import AbstractEventLoop, Future, TimerHandle, get_running_loop
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future as ThreadFuture
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
+from queue import Empty, SimpleQueue
+from threading import Lock
 from time import monotonic
 
+from ..._base.driver import T, in_background
+from ..breaker import Failure
 from .connections import Connection, NoAnswer, SocketConnection
 from .failures import CONNECTION_ERRORS
-from .node import Node
+from .node import Node, Request
 from .scripts import Command, packed
+from .stopwatch import Stopwatch
 from .transport import MOST_UNDER_WAY, Transport
 
 # A write need not wait for the end of the loop's turn once it has this many commands. Redis then
 # works on them while the loop prepares the next.
 _WORTH_A_WRITE = 16
-_MOST_THREADS = 64
+_THREAD_IDLE_SECONDS = 1.0
+_INTERRUPTED = Failure("an exception cut a call short", is_outage=True)
 
 
 class Pipelines:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "tidegate-send")
         self._all: dict[tuple[AbstractEventLoop, Node], Pipeline] = {}
 
     def ask(self, command: Command, node: Node) -> Future[None]:
@@ -49,7 +52,7 @@ class Pipelines:
         for place in self._all.copy():
             if place[0].is_closed() and (left := self._all.pop(place, None)):
                 left.hand_on_connection()
-        pipeline = self._all[loop, node] = Pipeline(self._transport, node, loop, self._threads)
+        pipeline = self._all[loop, node] = Pipeline(self._transport, node, loop)
         return pipeline
 
 
@@ -59,27 +62,40 @@ def _wake(commands: Iterable[Command]) -> None:
             command.future.set_result(None)
 
 
+def _whole(method: Callable[..., T]) -> Callable[..., T]:
+    """For each way into a pipeline. A signal handler may raise in it and leave it half changed."""
+
+    def run(pipeline: Pipeline, *arguments: object) -> T:
+        try:
+            return method(pipeline, *arguments)
+        except BaseException:
+            pipeline.start_over()
+            raise
+
+    return run
+
+
 class Pipeline:
     """The commands of one loop for one node. Time that the loop spends blocked is no timeout."""
 
-    def __init__(
-        self, transport: Transport, node: Node, loop: AbstractEventLoop, threads: ThreadPoolExecutor
-    ) -> None:
-        self._transport, self._node, self._loop, self._threads = transport, node, loop, threads
+    def __init__(self, transport: Transport, node: Node, loop: AbstractEventLoop) -> None:
+        self._transport, self._node, self._loop = transport, node, loop
         self._queued: list[Command] = []
         self._under_way: deque[Command] = deque()
         #: When each of those was sent.
         self._sent_at: deque[float] = deque()
         self._unsent = b""
         self._connection: SocketConnection | None = None
-        self._request: ThreadFuture[Connection] | None = None
-        self._requested_at = self._connect_seconds = 0.0
+        self._request: Request | None = None
+        self._requested = Stopwatch()
+        self._connect_seconds = 0.0
         self._timer: TimerHandle | None = None
         self._flush_is_due = False
         self._can_watch_sockets = transport.topology.has_own_sockets
-        self._for_thread: list[Command] = []
-        self._thread_is_busy = False
+        self._for_thread: SimpleQueue[list[Command]] = SimpleQueue()
+        self._thread_works = Lock()
 
+    @_whole
     def submit(self, command: Command) -> None:
         if outage := self._node.breaker.outage:
             command.reply = outage
@@ -90,6 +106,23 @@ class Pipeline:
         elif not self._flush_is_due:
             self._flush_is_due = True
             self._loop.call_soon(self._flush_at_end_of_turn)
+
+    def start_over(self) -> None:
+        """With a new connection. What may have been sent cannot be sent again."""
+        commands = dict.fromkeys([*self._under_way, *self._queued])
+        self._under_way.clear()
+        self._sent_at.clear()
+        self._drop_connection()
+        if self._request:
+            self._node.withdraw(self._request)
+        self._request, self._timer = None, None
+        self._queued = [it for it in commands if not it.is_sent]
+        for command in (sent := [it for it in commands if it.is_sent]):
+            command.reply = command.reply if type(command.reply) is bytes else _INTERRUPTED
+        _wake(sent)
+        self._loop.call_soon(self._flush_at_end_of_turn)
+        if not self._for_thread.empty():
+            in_background("send", self._work)
 
     def hand_on_connection(self) -> None:
         """For when the loop has closed."""
@@ -108,6 +141,7 @@ class Pipeline:
         else:
             self._drop_connection()
 
+    @_whole
     def _flush_at_end_of_turn(self) -> None:
         self._flush_is_due = False
         self._flush()
@@ -131,6 +165,8 @@ class Pipeline:
             for command in self._queued[:room]
             if not (command.future.cancelled() and command.can_be_withdrawn)
         ]
+        if self._connection:
+            self._under_way += batch
         del self._queued[:room]
         if not batch:
             if room and self._queued:
@@ -139,7 +175,6 @@ class Pipeline:
             self._hand_to_thread(batch)
         else:
             was_blocked = bool(self._unsent)
-            self._under_way += batch
             # Connecting comes out of the first commands' time.
             self._sent_at += [monotonic() - self._connect_seconds] * len(batch)
             self._unsent += packed(batch, self._node.scripts)
@@ -147,6 +182,7 @@ class Pipeline:
             if not was_blocked:
                 self._write()
 
+    @_whole
     def _write(self, was_blocked: bool = False) -> None:
         assert self._connection
         try:
@@ -159,6 +195,7 @@ class Pipeline:
         elif was_blocked and not self._unsent:
             self._loop.remove_writer(self._connection.descriptor)
 
+    @_whole
     def _read(self) -> bool:
         """Hand out the replies that have arrived. False if no more can be read now."""
         connection, under_way, errors = self._connection, self._under_way, []
@@ -169,13 +206,13 @@ class Pipeline:
         try:
             received = connection.receive()
             while under_way and (reply := connection.next_reply()) is not False:
-                command = under_way.popleft()
-                self._sent_at.popleft()
+                command = under_way[0]
                 command.reply = reply
                 if type(reply) is not bytes:
                     errors.append(command)
                 elif not command.future.done():
                     command.future.set_result(None)
+                del under_way[0], self._sent_at[0]
         except CONNECTION_ERRORS as error:
             under_way += errors
             self._fail(error)
@@ -187,37 +224,38 @@ class Pipeline:
         return received and self._connection is connection
 
     def _connect(self) -> None:
-        request = self._request = self._node.request_connection()
-        started = self._requested_at = monotonic()
+        request, requested = Request(), Stopwatch()
 
-        def arrived(_: object) -> None:
-            self._from_thread(self._connected, request, monotonic() - started)
+        def arrived() -> None:
+            self._from_thread(self._connected, request, requested.seconds())
 
-        request.add_done_callback(arrived)
+        request.settled.call_when_set(arrived)
+        self._request, self._requested = request, requested
+        self._node.request_connection(request)
         self._watch_deadline()
 
-    def _connected(self, request: ThreadFuture[Connection], seconds: float) -> None:
+    @_whole
+    def _connected(self, request: Request, seconds: float) -> None:
         if request is not self._request:
-            return
+            return None  # Whoever gave up on it has withdrawn it.
         self._request = None
-        if error := request.exception():
-            self._fail(error)
-            return
-        self._adopt(request.result())
+        if not isinstance(request.outcome, Connection):
+            return self._fail(request.outcome or NoAnswer())
+        self._adopt(request.outcome)
         self._connect_seconds = seconds
         self._send_queued()
         self._connect_seconds = 0.0
 
     def _adopt(self, connection: Connection) -> None:
         assert isinstance(connection, SocketConnection)
+        self._connection = connection
         try:
             # The reader outlives the caller, and must not keep its context variables alive.
             Context().run(self._loop.add_reader, connection.descriptor, self._read)
         except NotImplementedError:  # The default loop on Windows.
-            self._can_watch_sockets = False
+            self._can_watch_sockets, self._connection = False, None
             self._node.give_back(connection)
         else:
-            self._connection = connection
             self._node.disown(connection)
 
     def _drop_connection(self) -> None:
@@ -229,23 +267,25 @@ class Pipeline:
 
     def _time_left(self) -> float | None:
         """For the oldest thing that is waited for, if there is one."""
-        if not self._under_way and not self._request:
-            return None
-        start = self._sent_at[0] if self._under_way else self._requested_at
-        return start + self._transport.timeout - monotonic()
+        if self._under_way:
+            return self._sent_at[0] + self._transport.timeout - monotonic()
+        return self._transport.timeout - self._requested.seconds() if self._request else None
 
     def _watch_deadline(self) -> None:
         if not self._timer and (left := self._time_left()) is not None:
             self._timer = self._loop.call_later(left, self._check_deadline)
 
+    @_whole
     def _check_deadline(self) -> None:
         while self._under_way and self._read():
             pass
+        if self._request and self._request.is_settled:
+            self._connected(self._request, 0.0)
         self._timer = None
         left = self._time_left()
         if left is None or left > 0:
             self._watch_deadline()
-        elif not self._request or self._request.cancel():
+        elif not self._request or self._request.settle(None):
             self._request = None
             self._fail(NoAnswer())
 
@@ -260,28 +300,31 @@ class Pipeline:
         _wake(commands)
 
     def _hand_to_thread(self, commands: list[Command]) -> None:
-        """For commands with an error for a reply, or none. One thread at a time keeps the order."""
-        self._for_thread += commands
-        if self._thread_is_busy or not self._for_thread:
-            return
-        commands, self._thread_is_busy = self._for_thread[:MOST_UNDER_WAY], True
-        del self._for_thread[:MOST_UNDER_WAY]
+        """For commands with an error for a reply, or none. One thread keeps their order."""
+        self._for_thread.put(commands)
+        if not self._thread_works.locked() and not in_background("send", self._work):
+            self._work(idle_seconds=0)  # The interpreter is ending.
 
-        def work() -> None:
+    def _work(self, idle_seconds: float = _THREAD_IDLE_SECONDS) -> None:
+        waiting = self._for_thread
+        while not waiting.empty() and self._thread_works.acquire(blocking=False):
             try:
-                self._transport.ask_node(self._node, commands)
+                while commands := waiting.get(timeout=idle_seconds):
+                    while len(commands) < MOST_UNDER_WAY and not waiting.empty():
+                        commands = commands + waiting.get()
+                    self._send_on_thread(commands)
+            except Empty:
+                pass
             finally:
-                self._from_thread(self._thread_is_done, commands)
+                self._thread_works.release()
 
-        try:
-            self._threads.submit(work)
-        except RuntimeError:  # The interpreter is ending.
-            work()
-
-    def _thread_is_done(self, commands: list[Command]) -> None:
-        self._thread_is_busy = False
-        _wake(commands)
-        self._hand_to_thread([])
+    def _send_on_thread(self, commands: list[Command]) -> None:
+        for start in range(0, len(commands), MOST_UNDER_WAY):
+            batch = commands[start : start + MOST_UNDER_WAY]
+            try:
+                self._transport.ask_node(self._node, batch)
+            finally:
+                self._from_thread(_wake, batch)
 
     def _from_thread(self, callback: Callable[..., object], *arguments: object) -> bool:
         """False if the loop has closed."""

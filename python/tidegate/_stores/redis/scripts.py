@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import Future
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
@@ -24,14 +24,15 @@ class Script:
 
 
 @cache
-def script_for(numbers: bytes) -> Script:
+def script_for(numbers: bytes, takes_turns: bool) -> Script:
     """For the algorithms of these numbers alone, because Redis runs all of a script each time."""
 
     def read(name: str) -> str:
         return (files(__package__) / "lua" / f"{name}.lua").read_text()
 
     twins = (f"{read(LUA_TWINS[it])}algorithms[{it}] = {LUA_TWINS[it]}\n" for it in {*numbers})
-    return Script("".join([read("prelude"), *sorted(twins), read("driver")]).encode())
+    end = read("turns") if takes_turns else "return decide(#KEYS, true)"
+    return Script("".join([read("prelude"), *sorted(twins), read("driver"), end]).encode())
 
 
 class Command:
@@ -59,15 +60,20 @@ class Command:
     def abandon(self, *, cancelled: bool = False) -> None:
         """Nobody will read the reply. A cancelled call's command may yet be sent."""
 
-    def words(self, known: set[Script]) -> Any:
-        """What to send. A script that is not in `known` goes in full, once."""
+    def words(self, known: set[Script] | None) -> Any:
+        """What to send. A script that is not in `known` goes in full: once, or with None always."""
         self.is_sent, script = True, self.script
-        start = script.by_digest if script in known else script.by_source
-        known.add(script)
+        start = script.by_digest if known and script in known else script.by_source
+        if known is not None:
+            known.add(script)
         return *start, len(self.names), *self.names, *self.arguments
 
 
-def packed(commands: Iterable[Command], known: set[Script]) -> bytes:
+#: Runs commands, each on its key's node.
+Send = Callable[[Sequence[Command]], Awaitable[None]]
+
+
+def packed(commands: Iterable[Command], known: set[Script] | None) -> bytes:
     return b"".join(map(pack_command, map(Command.words, commands, repeat(known))))
 
 

@@ -60,6 +60,10 @@ class RedisStore(RemoteStore):
     def _stored(self, filing: Filing, former_identity: str | None) -> StoredLimit:
         return StoredLimit(self._settings, filing, former_identity)
 
+    def _leasing(self, filing: Filing) -> tuple[int, int, int, bool]:
+        own, name = self._settings, filing.at(self._namespace).identity
+        return hash(name), round(own.lease * 1e9), round(own.timeout * 1e9), own.on_error == "local"
+
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._given.items())
         return f"RedisStore({str(self._endpoint)!r}{options})"

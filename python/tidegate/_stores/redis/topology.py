@@ -137,7 +137,7 @@ class Cluster(Topology):
     def redirect(self, command: Command) -> object:
         if len(command.names) > 1:
             return REDIRECTED  # redis-py would sleep until all the keys are on one node.
-        return self._client.execute_command("EVAL", *command.words(set())[1:])
+        return self._client.execute_command("EVAL", *command.words(None)[1:])
 
     def refresh(self) -> None:
         with self._discovering, suppress(*CONNECTION_ERRORS):

@@ -42,14 +42,14 @@ class Transport:
 
     def ask_node(self, node: Node, commands: Sequence[Command], quietly: bool = False) -> None:
         """Send the commands that have no reply yet, and deal with the errors among the replies."""
-        deadline, known = monotonic() + self.timeout, node.scripts
-        for is_last_try in (False, False, True):
+        deadline = monotonic() + self.timeout
+        # Behind a proxy, any shard may be the one that lacks a script.
+        for known, is_last_try in ((node.scripts, False), (None, False), (None, True)):
             if unsent := [command for command in commands if command.reply is None]:
                 self._exchange(node, unsent, known, deadline - monotonic(), quietly)
             commands = [it for it in commands if type(it.reply) not in (bytes, Failure)]
             if not commands:
                 return
-            known = set()
             for command in commands:
                 if is_unknown_script(command.reply) and not is_last_try:
                     command.reply, command.is_sent = None, False
@@ -84,7 +84,12 @@ class Transport:
         self.fail(node, node.era, [command], error, quietly)
 
     def _exchange(
-        self, node: Node, commands: list[Command], known: set[Script], seconds: float, quietly: bool
+        self,
+        node: Node,
+        commands: list[Command],
+        known: set[Script] | None,
+        seconds: float,
+        quietly: bool,
     ) -> None:
         if (outage := node.breaker.outage) and not quietly:
             for command in commands:

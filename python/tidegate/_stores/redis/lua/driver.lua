@@ -100,21 +100,23 @@ local function step(key, terms, may_take)
   return lost and verdict .. lost or verdict, outcome == ALLOWED
 end
 
-if #KEYS == 1 then
-  return (step(KEYS[1], ARGV[1], true))
-end
-
--- Every key or none: look at all but the first, and take from those only if the first is taken.
-local verdicts, all_fit = { '' }, true
-for index = 2, #KEYS do
-  local verdict, allowed = step(KEYS[index], ARGV[index], false)
-  verdicts[index], all_fit = verdict, all_fit and allowed
-end
-local verdict, allowed = step(KEYS[1], ARGV[1], all_fit)
-verdicts[1] = verdict
-if all_fit and allowed and ARGV[1]:byte(2) == TAKE then
-  for index = 2, #KEYS do
-    verdicts[index] = step(KEYS[index], ARGV[index], true)
+-- Carries out the terms of the first `count` keys, and returns their verdicts.
+local function decide(count, may_take)
+  if count == 1 then
+    return (step(KEYS[1], ARGV[1], may_take))
   end
+  -- Every key or none: look at all but the first, and take from those only if the first is taken.
+  local verdicts, all_fit = { '' }, may_take
+  for index = 2, count do
+    local verdict, allowed = step(KEYS[index], ARGV[index], false)
+    verdicts[index], all_fit = verdict, all_fit and allowed
+  end
+  local verdict, allowed = step(KEYS[1], ARGV[1], all_fit)
+  verdicts[1] = verdict
+  if all_fit and allowed and ARGV[1]:byte(2) == TAKE then
+    for index = 2, count do
+      verdicts[index] = step(KEYS[index], ARGV[index], true)
+    end
+  end
+  return table.concat(verdicts)
 end
-return table.concat(verdicts)

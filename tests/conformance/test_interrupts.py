@@ -1,0 +1,165 @@
+"""An exception lands at each step of each call, as one from a signal handler can."""
+
+import asyncio
+import sys
+import threading
+from itertools import count
+from uuid import uuid4
+
+import pytest
+
+from tidegate import (
+    AllOf,
+    Concurrency,
+    MemoryStore,
+    RateLimitExceeded,
+    RedisStore,
+    StoreUnavailable,
+    TokenBucket,
+    rate_limit,
+)
+
+# A coroutine that is interrupted before its first step is reported as never awaited.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
+
+class Interrupt(BaseException):
+    pass
+
+
+class Interrupter:
+    """Raises where CPython runs signal handlers: entering a function, and after a native call."""
+
+    def __init__(self, step):
+        self.left, self.where = step, None
+
+    def __call__(self, frame, event, _):
+        inside = frame
+        while inside and not inside.f_globals["__name__"].startswith("tidegate"):
+            inside = inside.f_back
+        # asyncio itself loses a callback if it is interrupted in queueing or starting it.
+        is_asyncio = frame.f_globals["__name__"].startswith("asyncio") or (
+            event == "call" and frame.f_back.f_code.co_qualname == "Handle._run"
+        )
+        if inside and not is_asyncio and event in ("call", "c_return"):
+            self.left -= 1
+            if self.left < 0:
+                self.where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+                raise Interrupt
+
+    def run(self, work):
+        """The traceback stays alive, as in a notebook, so that no finalizer does the work."""
+        hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+        sys.setprofile(self)
+        try:
+            work()
+        # An event loop logs an exception in a callback, and the calls under way lose their replies.
+        except (Interrupt, StoreUnavailable) as error:
+            assert self.where
+            self.error = error
+        finally:
+            sys.setprofile(None)
+            sys.unraisablehook = hook
+
+
+def hold(limiter, key):
+    with limiter.hold(key, timeout=10):
+        pass
+
+
+def block(limiter, key):
+    with limiter:
+        pass
+
+
+def acquire(limiter, key):
+    limiter.acquire(key, timeout=10)
+    limiter.release(key)
+
+
+def try_acquire(limiter, key):
+    if limiter.try_acquire(key):
+        limiter.release(key)
+
+
+def batch(limiter, key):
+    if limiter.try_acquire_many([key, key])[0]:
+        limiter.release(key)
+
+
+def decorated(limiter, key):
+    if limiter not in _decorated:
+        _decorated[limiter] = rate_limit(limiter, key="key", wait=10)(lambda key: None)
+    _decorated[limiter](key)
+
+
+async def hold_async(limiter, key):
+    async with limiter.hold(key, timeout=10):
+        pass
+
+
+async def block_async(limiter, key):
+    async with limiter:
+        pass
+
+
+_decorated = {}
+CALLS = [hold, block, acquire, try_acquire, batch, decorated, hold_async, block_async]
+
+
+@pytest.mark.parametrize("is_contended", [False, True], ids=["free", "contended"])
+@pytest.mark.parametrize("shape", ["alone", "all_of"])
+@pytest.mark.parametrize("call", CALLS, ids=lambda it: it.__name__)
+def test_no_permit_is_lost_and_the_next_call_is_normal(store, call, shape, is_contended):
+    permits = Concurrency(1, name=uuid4().hex, store=store or MemoryStore())
+    other = Concurrency(1, store=MemoryStore())
+    rate = TokenBucket(1e6, 1e6, name=uuid4().hex, store=store)
+    limiter = permits if shape == "alone" else AllOf(permits, other, rate)
+    key = None if call in (block, block_async) else "key"
+    loop = asyncio.new_event_loop()
+
+    def work():
+        if coroutine := call(limiter, key):
+            loop.run_until_complete(coroutine)
+
+    work()
+    for step in count():
+        if is_contended:
+            permits.acquire(key)
+            (rival := threading.Timer(0.002, permits.release, [key])).start()
+        (interrupter := Interrupter(step)).run(work)
+        if is_contended:
+            rival.join()
+        if not interrupter.where:
+            break
+        try:
+            limiter.acquire(key, timeout=2)
+        except RateLimitExceeded:
+            pytest.fail(f"lost by an interrupt at {interrupter.where}")
+        assert not limiter.peek(key).degraded
+        limiter.release(key)
+        work()
+    loop.close()
+    assert limiter.peek(key)
+
+
+@pytest.mark.parametrize("call", [hold, hold_async], ids=lambda it: it.__name__)
+def test_while_connecting(redis_url, call):
+    for step in count():
+        store = RedisStore(redis_url, prefix=uuid4().hex, timeout=2)
+        limiter, loop = Concurrency(1, name="c", store=store), asyncio.new_event_loop()
+        limiter._binding()
+
+        def work(limiter=limiter, loop=loop):
+            if coroutine := call(limiter, None):
+                loop.run_until_complete(coroutine)
+
+        (interrupter := Interrupter(step * 7)).run(work)
+        work()
+        assert not limiter.peek().degraded, interrupter.where
+        store.close()
+        loop.run_until_complete(asyncio.sleep(0))
+        loop.close()
+        if not interrupter.where:
+            break
+    assert step > 20
