@@ -18,6 +18,7 @@ TOPICS = (
     "traffic",
     "other_peers",
     "parallel",
+    "waiting",
     "footprint",
     "rust_core",
     "redis_store",

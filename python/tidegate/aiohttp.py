@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Unpack
 
-from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+from aiohttp import BytesPayload, ClientHandlerType, ClientRequest, ClientResponse
 
 from ._base.driver import AWAITING
 from ._limiters.classes import Limiter
@@ -40,7 +40,8 @@ class Middleware(Pacer[ClientRequest, ClientResponse]):
         return response.status, response.raw_headers
 
     def can_resend(self, request: ClientRequest) -> bool:
-        return isinstance(request.body, bytes) or not request.body.consumed
+        is_whole = isinstance(request.body, bytes | BytesPayload)
+        return is_whole or not getattr(request.body, "consumed", True)  # New in 3.12.1.
 
     async def discard(self, response: ClientResponse) -> None:
         response.release()

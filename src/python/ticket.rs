@@ -40,6 +40,8 @@ impl PyTicket {
 
     fn step_out_of_line(&self) {
         if let Some(line) = self.line().filter(|_| self.stands.swap(false, Relaxed)) {
+            // The next one here has yet to wake, and another process must not slip in before it.
+            self.ticket.first_rank().map(|next| line.stand(next, 0));
             line.leave(self.ticket.rank);
         }
     }

@@ -263,6 +263,11 @@ impl Ticket {
         });
     }
 
+    /// The rank of the waiter that is first now.
+    pub fn first_rank(&self) -> Option<u64> {
+        with_queues(|queues, _| Some(queues.by_id.get(&self.id)?.head()?.1))
+    }
+
     pub fn leave(&self) {
         let me = self.me();
         // Returned so that it is dropped outside the lock.

@@ -1,9 +1,11 @@
 """An exception lands at each step of each call, as one from a signal handler can."""
 
 import asyncio
+import subprocess
 import sys
 import threading
 from itertools import count
+from textwrap import dedent
 from uuid import uuid4
 
 import pytest
@@ -163,3 +165,28 @@ def test_while_connecting(redis_url, call):
         if not interrupter.where:
             break
     assert step > 20
+
+
+def test_real_signals_also_land_inside_native_code(redis_url):
+    program = """
+        import random, signal, sys, time
+        from tidegate import Concurrency, RedisStore
+        limiter = Concurrency(1, name="c", store=RedisStore(sys.argv[1], prefix=sys.argv[2]))
+        limiter.peek()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: None
+        for key in range(2000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+                for _ in range(50):
+                    with limiter.hold(key):
+                        pass
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                pass
+        for key in range(2000):
+            limiter.acquire(key, timeout=5)
+        print("none lost")
+    """
+    command = [sys.executable, "-c", dedent(program), redis_url, uuid4().hex]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "none lost\n"

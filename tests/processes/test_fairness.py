@@ -69,3 +69,15 @@ def test_a_large_request_is_not_starved_by_another_process(start):
     large("limiter.acquire(cost=400, timeout=1.5)")
     small.receive()
     assert large("limiter.stats().allowed") == 51
+
+
+def test_a_large_request_that_has_gone_holds_no_small_one_up(start):
+    large, small = start(), start()
+    for peer in (large, small):
+        peer("limiter = TokenBucket(10, 500, name='b', store='shared://fair')")
+    small("limiter.acquire(cost=500)")
+    large.send("limiter.acquire(cost=400)")
+    time.sleep(0.2)
+    os.kill(large.pid, signal.SIGKILL)
+    small("limiter.acquire(timeout=0.6)")
+    assert small("limiter.stats().allowed") == 2

@@ -1,5 +1,7 @@
 """A cluster of three nodes."""
 
+import re
+import subprocess
 from contextlib import ExitStack, contextmanager
 from itertools import count
 
@@ -8,7 +10,7 @@ import redis
 import redis.asyncio
 from redis.crc import key_slot
 
-from tests.support.redis import redis_server, wait_until
+from tests.support.redis import redis_server, server_program, wait_until
 from tests.support.servers import free_port
 from tidegate import AllOf, Concurrency, FixedWindow, Limiter, SlidingLog, StoreUnavailable
 from tidegate._native import fingerprint
@@ -20,8 +22,9 @@ SLOTS_A_NODE = 5462
 
 
 class Cluster:
-    def __init__(self, stack):
+    def __init__(self, stack, extra=()):
         self._stack, self.servers, self.clients, self.ids = stack, [], [], []
+        self._extra = extra
         for first in range(0, 16384, SLOTS_A_NODE):
             last = min(first + SLOTS_A_NODE, 16384) - 1
             self.add_node().execute_command("CLUSTER ADDSLOTSRANGE", first, last)
@@ -31,7 +34,9 @@ class Cluster:
     def add_node(self):
         bus = free_port()
         config = ["cluster-enabled yes", f"cluster-port {bus}", "cluster-require-full-coverage no"]
-        server = self._stack.enter_context(redis_server(*config, "repl-diskless-sync-delay 0"))
+        server = self._stack.enter_context(
+            redis_server(*config, "repl-diskless-sync-delay 0", *self._extra)
+        )
         client = self._stack.enter_context(server.client(decode_responses=True, protocol=2))
         client.execute_command("CLUSTER SET-CONFIG-EPOCH", len(self.servers) + 1)
         for other in self.clients:
@@ -70,9 +75,9 @@ class Cluster:
 
 
 @contextmanager
-def started():
+def started(*config):
     with ExitStack() as stack:
-        yield Cluster(stack)
+        yield Cluster(stack, config)
 
 
 @pytest.fixture(scope="module")
@@ -195,6 +200,7 @@ def test_a_cluster_that_is_down_at_first(open_store, call):
 
 def test_the_least_permissions(open_store, cluster, call):
     rule = f"on >hunter2 {LEAST_ACL} +cluster|slots +asking".split()
+    rule += ["+info"] * (redis.VERSION < (5, 1))
     for client in cluster.clients:
         client.execute_command("ACL SETUSER", "app", *rule)
     url = cluster.url.replace("//", "//app:hunter2@")
@@ -203,3 +209,14 @@ def test_the_least_permissions(open_store, cluster, call):
     assert call(limiter.try_acquire_many, keys * 2) == [True] * 3 + [False] * 3
     assert limiter.stats().degraded == 0
     assert [client.acl_log() for client in cluster.clients] == [[]] * 3
+
+
+def test_a_database_number(open_store):
+    version = subprocess.check_output([server_program(), "--version"], text=True)
+    if not re.match(r"Valkey server v=(9|\d\d)\.", version):
+        pytest.skip("only Valkey 9 has databases in a cluster")
+    with started("cluster-databases 2") as cluster:
+        stores = [open_store(f"async+{cluster.url}/{db}", prefix="p") for db in (0, 1, 1)]
+        limiters = [FixedWindow(1, 60, name="one", store=store) for store in stores]
+        assert [limiter.try_acquire() for limiter in limiters] == [True, True, False]
+        assert {"db0", "db1"} <= {db for it in cluster.clients for db in it.info("keyspace")}

@@ -89,6 +89,7 @@ def test_a_failover_under_load(open_store, caplog):
 
 
 @pytest.mark.parametrize("package", [redis, redis.asyncio])
+@pytest.mark.skipif(redis.VERSION < (6,), reason="it has no force_master_ip")
 def test_a_sentinel_clients_own_settings_hold(open_store, pair, package):
     """Nothing listens on the other loopback address."""
     options = {"sentinel_kwargs": {"password": "watch"}, "password": "data"}

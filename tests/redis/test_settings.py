@@ -72,7 +72,7 @@ def test_urls(url, shown):
         ("redis://:hunter[2@localhost", "percent-encode"),
         ("redis://localhost:99999", "port"),
         ("redis://localhost/shop", "database must be a number"),
-        ("redis://localhost?db=one", "'db'"),
+        ("redis://localhost?db=one", "['`]db['`]"),
         ("redis://localhost?prefx=shop", "'prefx' is not an option"),
         ("redis://localhost?ssl_ca_certs=ca.pem", "needs rediss://"),
         ("rediss://localhost?ssl_cert_reqs=maybe", "required, optional or none"),

@@ -73,7 +73,8 @@ class Load:
         start = len(self.decisions)
 
         def reached():
-            assert not self.errors
+            if self.errors:
+                raise self.errors[0]
             newest = self.decisions[-count:] if len(self.decisions) >= start + count else []
             return {decision.degraded for decision in newest} == {degraded}
 

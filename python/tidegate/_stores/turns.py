@@ -11,6 +11,8 @@ class Turn:
         self.since = real_nanos()
         #: How often the store has taken a claim of this waiter's as a new one.
         self.claims = 0
+        #: Set once the store could not take the claim along with the call.
+        self.is_set_aside = False
 
     @property
     def was_overtaken(self) -> bool:

@@ -137,3 +137,17 @@ impl Rig {
         self.budget.table.live_keys(&self.budget.clock).count()
     }
 }
+
+#[test]
+fn a_calendar_that_steps_back_opens_no_window_twice() {
+    let table = Table::open(&Arc::new(Pool::private()), b"aligned", "", &[], 1).unwrap();
+    // (now, the calendar's next edge), with the calendar set back by 20 at 1,990.
+    let readings = [
+        (1_500, 2_000),
+        (1_995, 2_020),
+        (2_005, 2_020),
+        (3_030, 4_020),
+    ];
+    let ends = readings.map(|(now, edge)| table.agree_on_edge(now, edge, 1_000));
+    assert_eq!(ends, [2_000, 2_000, 3_020, 4_020]);
+}

@@ -33,7 +33,7 @@ class _CallCommand(Command):
         names, terms = [*map(name_of, call.parts)], message.terms
         if call.holds_permits:
             ensure_keeper()
-        turn = self._turn = call.takes and call.turn
+        turn = self._turn = call.takes and call.turn and not call.turn.is_set_aside and call.turn
         if turn:
             names += [name + b":turn" for name in names]
             waited_ms = (real_nanos() - turn.since) / 1e6
@@ -44,6 +44,8 @@ class _CallCommand(Command):
         reply: bytes | Failure = self.reply
         if not isinstance(reply, bytes):
             self.abandon()
+            if reply is REDIRECTED and self._turn:
+                self._turn.is_set_aside = True  # Its key would make two of one.
             return Split(id) if reply is REDIRECTED else reply
         if self._turn:
             self._turn.claims, reply = self._turn.claims + reply[0], reply[1:]

@@ -21,7 +21,7 @@ _MISTAKEN_REPLY = re.compile(
     r"|cluster (mode|support) (is )?(not enabled|disabled)|unexpected keyword argument",
     re.IGNORECASE,
 )
-_REDIRECTION = re.compile("MOVED|ASK|(ERR )?CROSSSLOT")
+_REDIRECTION = re.compile("MOVED|ASK|TRYAGAIN|(ERR )?CROSSSLOT")
 _REDIRECTIONS = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterCrossSlotError)
 _LOST_TLS = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
 _MISTAKES = (

@@ -66,7 +66,8 @@ class Command:
         start = script.by_digest if known and script in known else script.by_source
         if known is not None:
             known.add(script)
-        return *start, len(self.names), *self.names, *self.arguments
+        # Bytes only: hiredis crashes if a signal handler raises while it converts a number.
+        return *start, b"%d" % len(self.names), *self.names, *self.arguments
 
 
 #: Runs commands, each on its key's node.

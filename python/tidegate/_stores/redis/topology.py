@@ -119,6 +119,11 @@ class Sentinels(Topology):
         return min(errors, key=lambda error: failure_of(error).is_outage)
 
 
+def _select(database: int, connection: Any) -> None:
+    connection.send_command("SELECT", database)
+    connection.read_response()
+
+
 class _ScriptsOnlyCluster(redis.RedisCluster):
     def command(self, *_: Any, **__: Any) -> Any:
         """A script names its keys, so the table of commands, and the right to read it, can go."""
@@ -137,7 +142,8 @@ class Cluster(Topology):
     def redirect(self, command: Command) -> object:
         if len(command.names) > 1:
             return REDIRECTED  # redis-py would sleep until all the keys are on one node.
-        return self._client.execute_command("EVAL", *command.words(None)[1:])
+        _, source, _, *rest = command.words(None)
+        return self._client.execute_command("EVAL", source, 1, *rest)
 
     def refresh(self) -> None:
         with self._discovering, suppress(*CONNECTION_ERRORS):
@@ -173,6 +179,10 @@ class Cluster(Topology):
     def _discover(self) -> None:
         login, earlier = self._endpoint.login, self._client
         known = [(node.host, node.port) for node in earlier.get_nodes()] if earlier else []
+        keywords = login.for_client(self._timeout)
+        # Valkey's clusters have databases, which redis-py's client refuses to be told of.
+        if database := keywords.pop("db", 0):
+            keywords["redis_connect_func"] = partial(_select, database)
         try:
             self._client = _ScriptsOnlyCluster(
                 startup_nodes=[ClusterNode(*host) for host in {*self._endpoint.hosts, *known}],  # type: ignore[no-untyped-call]
@@ -181,9 +191,7 @@ class Cluster(Topology):
                 require_full_coverage=False,
                 retry=Retry(NoBackoff(), 0),
                 connection_class=login.connection_class,
-                **{
-                    name: it for name, it in login.for_client(self._timeout).items() if name != "db"
-                },
+                **keywords,
                 **self._endpoint.discovery,
             )
         except IndexError:  # How redis-py meets a cluster with no slots assigned.
