@@ -40,16 +40,11 @@ fn compare(
 
 fn main() {
     let keys: Vec<_> = (0..KEYS).map(|number| format!("user:{number}")).collect();
-    let budget = Budget {
-        policy: Policy::Bucket(
-            Bucket::new(RATE.into(), CAPACITY.into(), 1_000_000_000, false).unwrap(),
-        ),
-        table: Arc::new(
-            Table::open(&Arc::new(Pool::private()), b"bench", "", &[], 4_000_000).unwrap(),
-        ),
-        clock: Clock::System,
-        degraded: false,
-    };
+    let budget = Budget::new(
+        Policy::Bucket(Bucket::new(RATE.into(), CAPACITY.into(), 1_000_000_000, false).unwrap()),
+        Arc::new(Table::open(&Arc::new(Pool::private()), b"bench", "", &[], 4_000_000).unwrap()),
+        Clock::System,
+    );
     let take = |hash| {
         budget
             .decide::<false>(

@@ -2,6 +2,7 @@
 
 pub mod algorithm;
 pub mod engine;
+pub mod replay;
 #[allow(unsafe_code)]
 pub mod store;
 pub mod web;

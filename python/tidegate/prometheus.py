@@ -1,4 +1,4 @@
-"""Export `limiter.stats()` through prometheus-client. Nothing is ever labelled by key."""
+"""Export limits' figures through prometheus-client. Nothing is ever labelled by key."""
 
 from __future__ import annotations
 
@@ -9,20 +9,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ._limiters.calls import Stats
 from ._limiters.classes import Limiter
+from ._operating.metrics import COUNTERS, DEFAULT_MOST_NAMES, GAUGES, checked_most_names, measure
 from ._stores.store import checked_name
 
 __all__ = ["LimiterCollector"]
-
-_COUNTERS = {
-    "allowed": "Calls that a limiter let through.",
-    "refused": "Calls that a limiter refused, or in a dry run would have.",
-    "waited": "Calls that slept before they were decided.",
-    "degraded": "Calls decided without the store that holds the limit.",
-    "evicted": "Keys forgotten early because the table was full.",
-}
-_KEYS = "Keys that are still recovering, paused or holding permits."
 
 
 class HasLimiter(Protocol):
@@ -33,12 +24,21 @@ class HasLimiter(Protocol):
 
 
 class LimiterCollector(Collector):
-    """Reads the limiters at each scrape. The mapping's names become the `limiter` label.
+    """Reads every limit at each scrape, or only those of a mapping, under its names.
 
-    A shared limiter's counts cover every worker, so any one worker gives the whole answer.
+    A shared limiter's counts cover every worker, so any one worker gives the whole answer. Limits
+    past `max_names` given names are reported as "(other)".
     """
 
-    def __init__(self, limiters: Mapping[str, Limiter | HasLimiter]) -> None:
+    def __init__(
+        self,
+        limiters: Mapping[str, Limiter | HasLimiter] | None = None,
+        *,
+        max_names: int = DEFAULT_MOST_NAMES,
+    ) -> None:
+        self._most_names, self._limiters = checked_most_names(max_names), None
+        if limiters is None:
+            return
         if not hasattr(limiters, "items"):
             raise TypeError(
                 f'limiters must be a mapping such as {{"search": limiter}}, '
@@ -53,7 +53,9 @@ class LimiterCollector(Collector):
         return _families({})
 
     def collect(self) -> list[Metric]:
-        return _families({name: limiter.stats() for name, limiter in self._limiters.items()})
+        if self._limiters is None:
+            return _families(measure(self._most_names))
+        return _families({name: it.stats()._asdict() for name, it in self._limiters.items()})
 
 
 def _limiter_of(name: str, owner: object) -> Limiter:
@@ -63,15 +65,12 @@ def _limiter_of(name: str, owner: object) -> Limiter:
     return limiter
 
 
-def _families(stats: Mapping[str, Stats]) -> list[Metric]:
-    counters = {
-        field: CounterMetricFamily(f"tidegate_{field}", text, labels=["limiter"])
-        for field, text in _COUNTERS.items()
-    }
-    keys = GaugeMetricFamily("tidegate_keys", _KEYS, labels=["limiter"])
-    for name, counts in stats.items():
-        for field, counter in counters.items():
-            counter.add_metric([name], getattr(counts, field))
-        if counts.keys is not None:
-            keys.add_metric([name], counts.keys)
-    return [*counters.values(), keys]
+def _families(figures: Mapping[str, Mapping[str, float | None]]) -> list[Metric]:
+    families: list[Metric] = []
+    for texts, kind in ((COUNTERS, CounterMetricFamily), (GAUGES, GaugeMetricFamily)):
+        for field, text in texts.items():
+            families.append(family := kind(f"tidegate_{field}", text, labels=["limiter"]))
+            for name, own in figures.items():
+                if (value := own.get(field)) is not None:
+                    family.add_metric([name], value)
+    return families

@@ -3,7 +3,9 @@
 
 use super::interval::Span;
 use super::lua::Terms;
-use super::{Algorithm, Entry, Interval, LONGEST, Traits, Usage, World, seconds, traits};
+use super::{
+    Algorithm, Entry, Interval, LARGEST_AMOUNT, LONGEST, Traits, Usage, World, seconds, traits,
+};
 
 const DEEPEST_DEBT: u64 = 2 * LONGEST;
 
@@ -33,6 +35,25 @@ impl Bucket {
             one,
             whole,
         })
+    }
+
+    /// At a rate of 0 it admits nothing.
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it is in range"
+    )]
+    pub fn at_rate(&self, rate: f64) -> Option<Self> {
+        let capacity = (self.capacity as f64 * rate / self.rate).round();
+        match rate > 0.0 {
+            true => Self::new(
+                rate,
+                capacity.clamp(1.0, LARGEST_AMOUNT as f64) as u64,
+                self.per,
+                self.paces,
+            ),
+            false => Self::new(self.rate, 0, self.per, self.paces),
+        }
     }
 
     /// The time until the bucket is at rest.

@@ -28,11 +28,21 @@ impl Terms {
     }
 
     /// `now` is a manual clock's time. `given` is the longest turn, a pause or a receipt.
-    pub fn new(policy: &Policy, op: Op, now: Option<u64>, cost: u64, given: u64) -> Self {
+    pub fn new(
+        policy: &Policy,
+        op: Op,
+        now: Option<u64>,
+        cost: u64,
+        given: u64,
+        is_lenient: bool,
+    ) -> Self {
         let traits = policy.traits();
         let mut terms = Self(Vec::with_capacity(128));
         terms.0.extend([traits.lua.1, op as u8]);
-        terms.flag(traits.holds_permits).flag(now.is_some());
+        terms
+            .flag(traits.holds_permits)
+            .flag(now.is_some())
+            .flag(is_lenient);
         terms.time(now.unwrap_or(0)).number(cost);
         terms.number(policy.limit()).time(given);
         with_algorithm!(policy, algorithm => algorithm.lua_settings(cost, &mut terms), ());

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Algorithm, Bucket, FixedWindow, Permits, Sliding, Traits, traits};
+use super::{Algorithm, Bucket, FixedWindow, LARGEST_AMOUNT, Permits, Sliding, Traits, traits};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Policy {
@@ -37,6 +37,25 @@ impl Policy {
     #[inline(always)]
     pub fn recovery(&self) -> u64 {
         with_algorithm!(self, algorithm => algorithm.recovery(), 0)
+    }
+
+    /// With another amount for its period. A bucket's capacity changes in proportion to its rate.
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it is in range"
+    )]
+    pub fn with_amount(&self, amount: f64) -> Option<Self> {
+        let limit = (0.0..=LARGEST_AMOUNT as f64)
+            .contains(&amount)
+            .then_some(amount as u64)?;
+        Some(match *self {
+            Self::Bucket(bucket) => Self::Bucket(bucket.at_rate(amount)?),
+            Self::Fixed(window) => Self::Fixed(FixedWindow { limit, ..window }),
+            Self::Sliding(sliding) => Self::Sliding(sliding.with_limit(limit)),
+            Self::Permits(_) => Self::Permits(Permits { limit }),
+            Self::Off { .. } => Self::Off { limit },
+        })
     }
 
     /// The least time in which `units` can come back, beyond those that are there now.

@@ -39,6 +39,10 @@ impl Sliding {
         }
     }
 
+    pub fn with_limit(self, limit: u64) -> Self {
+        Self { limit, ..self }
+    }
+
     /// What a log's expiries are rounded up to, unless they are exact.
     #[inline(always)]
     fn step(&self) -> Option<u64> {

@@ -47,6 +47,8 @@ impl Outcome {
 pub struct Verdict {
     pub outcome: Outcome,
     pub degraded: bool,
+    /// It passes whatever the limit says. A `retry` then means that it would not have.
+    pub is_lenient: bool,
     pub remaining: u64,
     /// Whether or not the key is paused. Debt can take it above the limit.
     pub used: u64,
@@ -62,6 +64,7 @@ impl Verdict {
     pub const UNAVAILABLE: Self = Self {
         outcome: Outcome::Busy,
         degraded: true,
+        is_lenient: false,
         remaining: 0,
         used: 0,
         retry: BUSY_HINT,

@@ -47,7 +47,14 @@ pub fn decide_all<const FIGURES: bool>(
 /// One key of one limit: (pool, hash).
 pub type Subject = (usize, u64);
 
-impl Claim<'_> {
+impl<'a> Claim<'a> {
+    /// On the budget that is in force for the key.
+    #[inline(always)]
+    pub fn new(declared: &'a Budget, hash: u64, cost: u64) -> Self {
+        let budget = declared.in_force(|| hash);
+        Self { budget, hash, cost }
+    }
+
     #[inline(always)]
     pub fn subject(&self) -> Subject {
         (self.budget.table.pool_id(), self.hash)

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::steps::{Adjust, Change, Decide, Forget, LetGo};
-use crate::algorithm::{Ask, Policy, Verdict, World, with_algorithm};
+use super::{Mode, Overrides};
+use crate::algorithm::{Ask, FOREVER, Policy, Verdict, World, with_algorithm};
 use crate::store::{Clock, Step, Table, Unavailable};
 
 #[derive(Clone)]
@@ -13,6 +14,9 @@ pub struct Budget {
     pub clock: Clock,
     /// The table does not reach as far as the limit should.
     pub degraded: bool,
+    pub mode: Mode,
+    /// None if it has no name, or is itself what `in_force` returns.
+    pub overrides: Option<Arc<Overrides>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -46,6 +50,17 @@ impl World for Budget {
 }
 
 impl Budget {
+    pub fn new(policy: Policy, table: Arc<Table>, clock: Clock) -> Self {
+        Self {
+            policy,
+            table,
+            clock,
+            degraded: false,
+            mode: Mode::Declared,
+            overrides: None,
+        }
+    }
+
     #[inline(always)]
     fn update<S: Step>(&self, hash: u64, step: S) -> Result<S::Output, Unavailable> {
         self.table.update(hash, &step, &self.clock)
@@ -69,7 +84,7 @@ impl Budget {
     /// `decide` where that needs no lock. Otherwise None, with nothing changed.
     #[inline(always)]
     fn decide_quickly<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Option<Verdict> {
-        let (budget, exact_clock) = (self, false);
+        let (budget, exact_clock) = (Some(self).filter(|it| !it.is_lenient())?, false);
         let verdict = with_algorithm!(
             &self.policy,
             algorithm => self.table.update_quickly(hash, &Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
@@ -93,17 +108,24 @@ impl Budget {
         longest_turn: u64,
         verdict: &mut Verdict,
     ) {
-        let (budget, ask) = (
-            self,
-            Ask {
-                cost,
-                spend,
-                longest_turn,
-            },
-        );
+        let budget = self;
+        let mut ask = Ask {
+            cost,
+            spend,
+            longest_turn,
+        };
+        if self.is_lenient() && !FIGURES {
+            return self.decide_slowly::<true>(hash, cost, spend, longest_turn, verdict);
+        }
+        let unbounded;
+        let mut policy = &self.policy;
+        if self.is_lenient() {
+            (unbounded, ask.cost) = self.as_asked(cost);
+            (policy, ask.longest_turn) = (&unbounded, FOREVER);
+        }
         for exact_clock in [false, true] {
             let decided = with_algorithm!(
-                &self.policy,
+                policy,
                 algorithm => self.update(hash, Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
                 Ok(Verdict { remaining: self.policy.limit(), ..Verdict::default() })
             );
@@ -114,6 +136,9 @@ impl Budget {
             if !is_close_call(verdict) {
                 break;
             }
+        }
+        if self.is_lenient() {
+            *verdict = self.soften(*verdict, ask);
         }
     }
 
@@ -127,7 +152,7 @@ impl Budget {
     }
 
     pub fn charge(&self, hash: u64, cost: u64) -> Result<(), Unavailable> {
-        self.adjust(hash, cost, Change::Charge)
+        self.adjust(hash, self.as_asked(cost).1, Change::Charge)
     }
 
     /// Gives back live units: those of one receipt, or else the newest.

@@ -54,7 +54,12 @@ impl Refusals {
     fn signature(&self, claims: &[Claim], longest_turn: u64) -> u64 {
         claims.iter().fold(longest_turn, |earlier, claim| {
             let policy = &claim.budget.policy;
-            let amounts = (policy.limit(), policy.recovery(), claim.cost);
+            let amounts = (
+                policy.limit(),
+                policy.recovery(),
+                claim.cost,
+                claim.budget.is_lenient(),
+            );
             self.hasher.hash_one((earlier, claim.subject(), amounts))
         })
     }

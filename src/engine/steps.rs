@@ -21,6 +21,7 @@ impl<A: Algorithm, const FIGURES: bool> Step for Decide<'_, A, FIGURES> {
 
     #[inline(always)]
     fn run(&self, usage: &mut impl Usage, paused_until: u64) -> Verdict {
+        let paused_until = paused_until * u64::from(!self.budget.is_lenient());
         if !A::TIMED && !self.ask.spend {
             Permits::reap(usage, self.budget);
         }

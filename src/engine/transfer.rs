@@ -60,6 +60,8 @@ impl Budget {
     /// Takes on a remote store's figures for a key. A window's units all come back with its last.
     pub fn mirror(&self, hash: u64, verdict: &Verdict, cost: u64) -> Result<(), Unavailable> {
         let (traits, now) = (self.policy.traits(), self.clock.exact_now());
+        // A lenient verdict says nothing of a pause.
+        let cost = cost * u64::from(!verdict.is_lenient);
         let is_paused = verdict.outcome == Outcome::Paused;
         let time = now.saturating_add(verdict.reset);
         let count = if traits.earns_steadily {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use smallvec::SmallVec;
 
+use super::call::{Call, Part, PyOp};
+use super::counting::{Listed, listed};
 use super::state::{PyBudget, PyTable};
-use crate::algorithm::Verdict;
 use crate::engine::Budget;
-use crate::store::{Count, Table, process};
+use crate::store::{Table, process};
 
 #[pyclass(frozen, module = "tidegate._native")]
 pub struct Binding {
@@ -16,6 +18,8 @@ pub struct Binding {
     pub budgets: SmallVec<[Py<PyBudget>; 1]>,
     /// Where its calls are counted.
     pub tally: Arc<Table>,
+    /// Where else they are, if it is an `AllOf`.
+    pub listed: SmallVec<[Listed; 2]>,
     /// Whether every budget is on this host.
     pub is_local: bool,
     #[pyo3(get)]
@@ -30,18 +34,6 @@ impl Binding {
     pub fn budget(&self, member: usize) -> &Budget {
         &self.budgets[member].get().local
     }
-
-    #[inline(always)]
-    pub fn count(&self, verdict: &Verdict) {
-        let count = match verdict.allowed() {
-            true => Count::Allowed,
-            false => Count::Refused,
-        };
-        self.tally.count(count, 1);
-        if verdict.degraded {
-            self.tally.count(Count::Degraded, 1);
-        }
-    }
 }
 
 #[pymethods]
@@ -53,7 +45,9 @@ impl Binding {
         clock: Option<Py<PyAny>>,
         shared: bool,
     ) -> Self {
+        let is_all_of = !Arc::ptr_eq(&tally.0, &budgets[0].get().local.table);
         Self {
+            listed: listed(if is_all_of { &budgets } else { &[] }),
             is_local: budgets.iter().all(|budget| budget.get().store.is_none()),
             budgets: budgets.into_iter().collect(),
             tally: Arc::clone(&tally.0),
@@ -65,6 +59,37 @@ impl Binding {
     #[getter]
     fn budgets(&self) -> Vec<&Py<PyBudget>> {
         self.budgets.iter().collect()
+    }
+
+    /// A call on every budget, with a key that is already encoded.
+    #[pyo3(signature = (op, key, cost, nanos=0, /))]
+    fn call(
+        this: &Bound<'_, Self>,
+        op: PyOp,
+        key: &Bound<'_, PyBytes>,
+        cost: u64,
+        nanos: u64,
+    ) -> PyResult<Call> {
+        let py = this.py();
+        let parts = this.get().budgets.iter().map(|budget| {
+            let (budget, key) = (budget.clone_ref(py), key.clone().unbind());
+            Py::new(
+                py,
+                Part {
+                    budget,
+                    key,
+                    cost,
+                    receipt: 0,
+                },
+            )
+        });
+        Ok(Call::new(
+            py,
+            this.as_unbound(),
+            op.into(),
+            parts.collect::<PyResult<_>>()?,
+            nanos,
+        ))
     }
 
     fn counts(&self) -> (u64, u64, u64, u64) {

@@ -9,18 +9,18 @@ use pyo3::types::{PyBytes, PyList, PyTuple};
 use smallvec::SmallVec;
 
 use super::binding::Binding;
+use super::counting::Keys;
 use super::decision::Decision;
 use super::demand::{Claims, Verdicts};
 use super::hooks::{self, Caller};
-use super::key::hash_encoded;
 use super::leases::{self, Account};
 use super::message::Envelope;
 use super::permits::give_back;
+use super::policy::PyPolicy;
 use super::state::PyBudget;
 use super::waiting::announce;
-use crate::algorithm::{FOREVER, Op, Outcome, Policy, Verdict};
-use crate::engine::{Claim, decide_all};
-use crate::store::Count;
+use crate::algorithm::{Ask, FOREVER, Op, Outcome, Policy, Verdict};
+use crate::engine::{Claim, Mode, decide_all};
 
 macro_rules! python_ops {
     ($($op:ident),*) => {
@@ -58,14 +58,18 @@ pub struct Part {
 
 impl Part {
     pub fn claim(&self, py: Python<'_>) -> Claim<'_> {
-        let (budget, cost) = (&self.budget.get().local, self.cost);
-        let hash = hash_encoded(&budget.table, self.key.as_bytes(py));
-        Claim { budget, hash, cost }
+        self.budget.get().claim(self.key.as_bytes(py), self.cost)
     }
 }
 
 #[pymethods]
 impl Part {
+    /// The one in force for its key.
+    #[getter]
+    fn policy(&self, py: Python<'_>) -> PyPolicy {
+        PyPolicy::of(py, self.claim(py).budget.policy)
+    }
+
     #[pyo3(signature = (cost, receipt=0))]
     pub fn costing(&self, py: Python<'_>, cost: u64, receipt: u64) -> Self {
         Self {
@@ -106,6 +110,8 @@ pub struct Call {
     /// What a waiter tells a remote store, to keep its turn among the hosts.
     #[pyo3(get)]
     turn: Option<Py<PyAny>>,
+    /// Where its keys came from, as `label_of` takes it.
+    pub origin: Option<Py<PyAny>>,
 }
 
 /// The slow path for calls that could not be finished here.
@@ -133,6 +139,7 @@ impl Call {
             made: Instant::now(),
             custody: Arc::default(),
             turn: None,
+            origin: None,
         }
     }
 
@@ -179,16 +186,19 @@ impl Call {
             }
             self.keep_in_custody(py, at, *receipt);
         }
-        Ok(self.decisions(verdicts))
+        Ok(Self::decisions(&self.claims(py), verdicts))
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         (self.parts.iter()).map(|part| &part.get().budget.get().local.policy)
     }
 
-    pub fn decisions(&self, verdicts: impl IntoIterator<Item = Verdict>) -> Vec<Decision> {
-        let decision = |(policy, verdict)| Decision::new(policy, verdict);
-        self.policies().zip(verdicts).map(decision).collect()
+    pub fn decisions(
+        claims: &[Claim],
+        verdicts: impl IntoIterator<Item = Verdict>,
+    ) -> Vec<Decision> {
+        let decision = |(claim, verdict): (&Claim, _)| Decision::new(&claim.budget.policy, verdict);
+        claims.iter().zip(verdicts).map(decision).collect()
     }
 
     pub fn can_run_here(&self) -> bool {
@@ -313,21 +323,33 @@ impl Call {
         allow: bool,
         retry_nanos: u64,
     ) -> PyResult<Vec<Decision>> {
-        let verdicts = (self.policies().zip(&self.parts)).map(|(policy, part)| {
-            let cost = part.get().cost;
-            let (outcome, remaining, retry, reset) = match policy.limit().checked_sub(cost) {
-                None => (Outcome::Final, 0, FOREVER, 0),
-                Some(left) if allow || cost == 0 => (Outcome::Allowed, left, 0, 0),
-                Some(_) => (Outcome::Busy, 0, retry_nanos, retry_nanos),
-            };
-            Verdict {
-                outcome,
-                remaining,
-                retry,
-                reset,
-                ..Verdict::default()
-            }
-        });
+        let verdicts = self
+            .claims(py)
+            .into_iter()
+            .map(|Claim { budget, cost, .. }| {
+                let (outcome, remaining, retry, reset) =
+                    match budget.policy.limit().checked_sub(cost) {
+                        None => (Outcome::Final, 0, FOREVER, 0),
+                        Some(left) if allow || cost == 0 => (Outcome::Allowed, left, 0, 0),
+                        Some(_) => (Outcome::Busy, 0, retry_nanos, retry_nanos),
+                    };
+                let (spend, longest_turn) = (self.takes(), self.nanos);
+                let verdict = Verdict {
+                    outcome,
+                    remaining,
+                    retry,
+                    reset,
+                    ..Verdict::default()
+                };
+                budget.soften(
+                    verdict,
+                    Ask {
+                        cost,
+                        spend,
+                        longest_turn,
+                    },
+                )
+            });
         self.granted(py, verdicts.collect(), false)
     }
 
@@ -347,13 +369,33 @@ impl Call {
     }
 
     /// The call's one decision, which for a `TAKE` is counted.
-    #[pyo3(signature = (decisions, waited=false, /))]
-    fn conclude(&self, decisions: &Bound<'_, PyList>, waited: bool) -> PyResult<Decision> {
+    #[pyo3(signature = (decisions, nanos_waited=None, /))]
+    fn conclude(
+        &self,
+        decisions: &Bound<'_, PyList>,
+        nanos_waited: Option<u64>,
+    ) -> PyResult<Decision> {
         let (binding, decision) = (self.binding.get(), Decision::tightest_in(decisions)?);
         if self.takes() && binding.tally.is_own() {
-            binding.count(&decision.verdict);
-            binding.tally.count(Count::Waited, waited.into());
+            binding.count(&decision, || Keys::Sent(self, decisions.py()));
+            nanos_waited.inspect(|nanos| binding.count_wait(*nanos));
         }
         Ok(decision)
+    }
+
+    /// Whether an operator lets every part pass.
+    #[getter]
+    fn is_lenient(&self, py: Python<'_>) -> bool {
+        self.claims(py)
+            .iter()
+            .all(|claim| claim.budget.is_lenient())
+    }
+
+    /// Whether an operator has switched off every part, and none holds permits.
+    #[getter]
+    fn is_off(&self) -> bool {
+        let is_off =
+            |part: &Py<Part>| part.get().budget.get().local.in_force(|| 0).mode == Mode::Off;
+        self.parts.iter().all(is_off) && !self.holds_permits()
     }
 }

@@ -6,6 +6,7 @@ use pyo3::types::{PyBytes, PyList, PyString};
 use super::arguments::{self, Patience, wrong_type};
 use super::binding::Binding;
 use super::call::{Call, hand_over};
+use super::counting::{Keys, Tallied};
 use super::decision::Decision;
 use super::demand::{self, Argument, Claims, Demands, Receipts, Verdicts, add_claims};
 use super::hooks::Caller;
@@ -44,7 +45,7 @@ pub fn with_claims<R>(
         return with_several((core, bond.binding.get()), (key, cost), then);
     };
     let (hash, cost) = (key::hash(&budget.table, key)?, arguments::cost(cost)?);
-    then(&[Claim { budget, hash, cost }])
+    then(&[Claim::new(budget, hash, cost)])
 }
 
 /// The tightest of the claims' decisions. Nothing is counted.
@@ -90,9 +91,9 @@ fn decide_together<const FIGURES: bool>(
 
 /// Spends and counts if the call need not wait for the store, a turn or earlier waiters.
 #[inline(always)]
-pub fn take_at_once<const FIGURES: bool>(
+pub fn take_at_once<'a, 'py: 'a, const FIGURES: bool>(
     binding: &Binding,
-    claims: &[Claim],
+    (claims, keys): (&[Claim], impl Fn() -> Keys<'a, 'py>),
     patience: &Patience,
     receipts: Option<&mut Receipts>,
 ) -> Option<Decision> {
@@ -108,7 +109,7 @@ pub fn take_at_once<const FIGURES: bool>(
     if !decision.verdict.allowed() {
         return None;
     }
-    binding.count(&decision.verdict);
+    binding.count(&decision, keys);
     Some(decision)
 }
 
@@ -118,20 +119,20 @@ pub fn refuse_at_once(
     binding: &Binding,
     claims: &[Claim],
     patience: &Patience,
+    keys: Keys,
 ) -> Option<Decision> {
     (binding.is_local && patience.timeout == 0)
         .then(|| decide::<true>(claims, false, patience.longest_turn, None))
         .filter(|decision| !decision.verdict.allowed())
-        .inspect(|decision| binding.count(&decision.verdict))
+        .inspect(|decision| binding.count(decision, || keys))
 }
 
-/// Converts every key before any is spent on. The cost is checked even if there are none.
-fn each_key<T>(
+/// The keys, in a list that nothing else can change. The cost is checked even if there are none.
+fn listed<'py>(
     core: &Core,
-    keys: &Bound<'_, PyAny>,
+    keys: &Bound<'py, PyAny>,
     cost: Argument,
-    mut convert: impl FnMut(Argument) -> PyResult<T>,
-) -> PyResult<Vec<T>> {
+) -> PyResult<Vec<Bound<'py, PyAny>>> {
     demand::for_each_cost(Op::Take, &core.members, cost, |_, _| Ok(()))?;
     let is_one_key = keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>();
     match keys.try_iter() {
@@ -141,7 +142,7 @@ fn each_key<T>(
                 Ok(list) => list.clone(),
                 Err(_) => call(&keys.py().get_type::<PyList>(), (iterator,))?.cast_into()?,
             };
-            list.iter().map(|key| convert(Some(&key))).collect()
+            Ok(list.iter().collect())
         }
         _ => Err(wrong_type("keys", "an iterable of keys", keys)),
     }
@@ -154,10 +155,11 @@ pub fn batch(
     keys: &Bound<'_, PyAny>,
     cost: Argument,
 ) -> PyResult<Vec<Call>> {
-    each_key(core, keys, cost, |key| {
-        let demands = Demands::new(Op::Take, &core.members, key, cost)?;
+    let call = |key| {
+        let demands = Demands::new(Op::Take, &core.members, Some(key), cost)?;
         demands.call(keys.py(), &bond.binding, Op::Take, FOREVER)
-    })
+    };
+    listed(core, keys, cost)?.iter().map(call).collect()
 }
 
 pub fn try_many(
@@ -174,32 +176,28 @@ pub fn try_many(
             false => hand_over(py, calls, Caller::Blocks)?.extract(),
         };
     }
-    let mut claims = Claims::with_capacity(keys.cast::<PyList>().map_or(0, |it| it.len()) * width);
-    each_key(core, keys, cost, |key| {
-        add_claims(&mut claims, binding, &core.members, key, cost)
-    })?;
+    // Every key is converted before any is spent on.
+    let keys = listed(core, keys, cost)?;
+    let mut claims = Claims::with_capacity(keys.len() * width);
+    for key in &keys {
+        add_claims(&mut claims, binding, &core.members, Some(key), cost)?;
+    }
     let outcomes = py.detach(|| {
         let mut outcomes = Vec::with_capacity(claims.len() / width);
         for calls in claims.chunks(WARMED_AT_ONCE * width) {
             Table::warm(calls.iter().map(|claim| (&*claim.budget.table, claim.hash)));
             for call in calls.chunks(width) {
-                let verdict = decide::<false>(call, true, FOREVER, None).verdict;
-                outcomes.push((verdict.outcome, verdict.degraded));
+                outcomes.push(Tallied::from(&decide::<false>(call, true, FOREVER, None)));
             }
         }
         outcomes
     });
     let is_own = binding.tally.is_own(); // A generator of keys may have forked.
-    let counted = |(outcome, degraded)| {
-        let verdict = Verdict {
-            outcome,
-            degraded,
-            ..Verdict::default()
-        };
+    let counted = |(outcome, key): (Tallied, _)| {
         if is_own {
-            binding.count(&verdict);
+            binding.count_as(outcome, || Keys::Given(&core.members, Some(key)));
         }
-        verdict.allowed()
+        outcome.is_allowed
     };
-    Ok(outcomes.into_iter().map(counted).collect())
+    Ok(outcomes.into_iter().zip(&keys).map(counted).collect())
 }

@@ -7,6 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
+use super::counting::member_bit;
 use super::headers;
 use super::policy::PyPolicy;
 use crate::algorithm::{FOREVER, Outcome, Policy, Verdict};
@@ -21,6 +22,8 @@ pub struct Decision {
     pub recovery: u64,
     /// Whether units come back one at a time, at an even pace.
     pub earns_steadily: bool,
+    /// Has a bit for each member that refused, or in a dry run would have.
+    pub refused_by: u32,
 }
 
 type Pickled = (u8, bool, [u64; 6]);
@@ -47,7 +50,13 @@ fn nanos(name: &str, time: f64) -> PyResult<u64> {
 
 #[inline(always)]
 fn tightness(it: &Verdict) -> impl Ord {
-    (!it.allowed(), it.retry, Reverse(it.remaining), it.reset)
+    (
+        !it.allowed(),
+        !it.is_lenient,
+        it.retry,
+        Reverse(it.remaining),
+        it.reset,
+    )
 }
 
 fn outcome_of(number: u8) -> PyResult<Outcome> {
@@ -62,13 +71,18 @@ impl Decision {
             limit: policy.limit(),
             recovery: policy.recovery(),
             earns_steadily: policy.traits().earns_steadily,
+            refused_by: u32::from(!verdict.allowed() || verdict.retry > 0),
         }
     }
 
     /// The longest refusal, or else the least remaining. None if there are no decisions.
     #[inline(always)]
     pub fn tightest(decisions: impl Iterator<Item = Self>) -> Option<Self> {
-        decisions.reduce(|first, second| {
+        let numbered = decisions.enumerate().map(|(member, it)| Self {
+            refused_by: member_bit(member) * u32::from(it.refused_by != 0),
+            ..it
+        });
+        numbered.reduce(|first, second| {
             let (a, b) = (first.verdict, second.verdict);
             let mut tighter = if tightness(&b) > tightness(&a) {
                 second
@@ -78,11 +92,11 @@ impl Decision {
             let verdict = &mut tighter.verdict;
             verdict.outcome = a.outcome.max(b.outcome);
             verdict.degraded = a.degraded || b.degraded;
-            verdict.delay = if verdict.allowed() {
-                a.delay.max(b.delay)
-            } else {
-                0
+            (verdict.delay, verdict.retry) = match verdict.allowed() {
+                true => (a.delay.max(b.delay), a.retry.max(b.retry)),
+                false => (0, verdict.retry),
             };
+            tighter.refused_by = first.refused_by | second.refused_by;
             tighter
         })
     }
@@ -92,6 +106,11 @@ impl Decision {
             .iter()
             .filter_map(|it| Some(*it.cast::<Self>().ok()?.get()));
         Self::tightest(each).ok_or_else(|| PyValueError::new_err("there are no decisions"))
+    }
+
+    #[inline(always)]
+    pub fn is_rehearsal(&self) -> bool {
+        self.allowed() && self.refused_by != 0
     }
 
     fn public_fields(&self) -> (bool, u64, u64, f64, f64, f64, bool) {
@@ -128,6 +147,7 @@ impl Decision {
                 Outcome::Limited
             },
             degraded,
+            is_lenient: false,
             remaining,
             retry: nanos("retry_after", retry_after)?,
             reset: nanos("reset_after", reset_after)?,
@@ -139,6 +159,7 @@ impl Decision {
             limit,
             recovery: 0,
             earns_steadily: false,
+            refused_by: u32::from(!verdict.allowed()),
         })
     }
 
@@ -152,7 +173,7 @@ impl Decision {
                 ..
             } => FOREVER,
             Verdict {
-                outcome: Outcome::Busy,
+                outcome: Outcome::Busy | Outcome::Allowed,
                 ..
             } => 0,
             Verdict { retry, .. } => retry,
@@ -174,6 +195,7 @@ impl Decision {
                 _ => (Outcome::Limited, wait.min(FOREVER - 1)),
             };
             (it.remaining, it.delay, it.reset) = (0, 0, it.reset.max(it.retry));
+            (it.is_lenient, tightest.refused_by) = (false, tightest.refused_by.max(1));
         }
         Ok(tightest)
     }
@@ -217,7 +239,20 @@ impl Decision {
     /// How long until the same call passes: 0 when allowed, infinite if it never can.
     #[getter]
     fn retry_after(&self) -> f64 {
-        seconds(self.verdict.retry)
+        seconds(self.verdict.retry * u64::from(!self.allowed()))
+    }
+
+    /// For one that an operator's dry run let pass: the refusal that it would have been.
+    #[getter]
+    fn _rehearsed(&self) -> Option<Self> {
+        let mut refusal = *self;
+        refusal.verdict.outcome = Outcome::Limited;
+        self.is_rehearsal().then_some(refusal)
+    }
+
+    #[getter]
+    fn _is_lenient(&self) -> bool {
+        self.verdict.is_lenient
     }
 
     /// How long until the whole limit is back.
@@ -321,6 +356,7 @@ impl Decision {
         let verdict = Verdict {
             outcome: outcome_of(outcome)?,
             degraded,
+            is_lenient: false,
             remaining,
             used: limit.saturating_sub(remaining),
             retry,
@@ -333,6 +369,7 @@ impl Decision {
             limit,
             recovery,
             earns_steadily: false,
+            refused_by: u32::from(!verdict.allowed()),
         })
     }
 

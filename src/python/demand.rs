@@ -171,7 +171,7 @@ pub fn add_claims<'a>(
         let budget = binding.budget(index);
         let hash = key.with(member, |key| key::hash(&budget.table, key))?;
         let cost = cost.with(member, arguments::cost)?;
-        claims.push(Claim { budget, hash, cost });
+        claims.push(Claim::new(budget, hash, cost));
     }
     Ok(())
 }
@@ -248,12 +248,9 @@ impl Demands {
 impl Demand {
     #[inline(always)]
     pub fn claim<'a>(&self, binding: &'a Binding) -> Claim<'a> {
-        let budget = binding.budget(self.member);
-        Claim {
-            budget,
-            hash: key::hash_encoded(&budget.table, &self.key),
-            cost: self.cost,
-        }
+        binding.budgets[self.member]
+            .get()
+            .claim(&self.key, self.cost)
     }
 
     pub fn part(

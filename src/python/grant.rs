@@ -11,6 +11,7 @@ use pyo3::types::PyList;
 use super::arguments::{Given, Patience};
 use super::binding::Binding;
 use super::call::{Call, Parts, hand_over};
+use super::counting::Keys;
 use super::decide::{refuse_at_once, take_at_once};
 use super::decision::Decision;
 use super::demand::{Argument, Claims, Demands, Receipts, for_each_cost};
@@ -27,6 +28,8 @@ pub struct Grant {
     demands: Demands,
     #[pyo3(get, name = "_patience")]
     patience: Patience,
+    /// Where its keys came from, until it is decided. A request that holds it would never be freed.
+    origin: Option<Mutex<Option<Py<PyAny>>>>,
     /// Never locked across a call into Python or the store.
     spend: Mutex<Option<Spend>>,
 }
@@ -67,13 +70,32 @@ impl Grant {
         cost: Argument,
         patience: Patience,
     ) -> PyResult<Bound<'py, Self>> {
+        Self::from_origin(limiter, (key, cost), patience, None)
+    }
+
+    #[inline(always)]
+    pub fn from_origin<'py>(
+        limiter: &Bound<'py, Core>,
+        (key, cost): (Argument, Argument),
+        patience: Patience,
+        origin: Option<Py<PyAny>>,
+    ) -> PyResult<Bound<'py, Self>> {
         let grant = Self {
+            origin: origin.map(|it| Mutex::new(Some(it))),
             limiter: limiter.clone().unbind(),
             demands: Demands::new(Op::Take, &limiter.get().members, key, cost)?,
             patience,
             spend: Mutex::new(None),
         };
         Bound::new(limiter.py(), grant)
+    }
+
+    fn origin(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        self.origin
+            .as_ref()?
+            .lock()
+            .as_ref()
+            .map(|it| it.clone_ref(py))
     }
 
     /// The address of the binding that it was granted on.
@@ -91,12 +113,26 @@ impl Grant {
 
     /// Takes the spend if that needs no waiting.
     #[inline(always)]
-    fn take(&self, py: Python<'_>, binding: &Py<Binding>) -> PyResult<bool> {
+    fn take(&self, py: Python<'_>, binding: &Py<Binding>) -> PyResult<Option<Decision>> {
         let (mut claims, mut receipts) = (Claims::new(), Receipts::new());
         self.claims(binding.get(), &mut claims);
-        match take_at_once::<true>(binding.get(), &claims, &self.patience, Some(&mut receipts)) {
-            Some(decision) => self.record(py, binding, decision, receipts).map(|()| true),
-            None => Ok(false),
+        let origin = self.origin.as_ref().and_then(|it| it.lock().take());
+        let keys = || Keys::Kept(&self.demands, origin.as_ref().map(|it| it.bind(py)));
+        match take_at_once::<true>(
+            binding.get(),
+            (&claims, keys),
+            &self.patience,
+            Some(&mut receipts),
+        ) {
+            Some(decision) => self
+                .record(py, binding, decision, receipts)
+                .map(|()| Some(decision)),
+            None => {
+                if let Some(kept) = &self.origin {
+                    *kept.lock() = origin;
+                }
+                Ok(None)
+            }
         }
     }
 
@@ -171,7 +207,12 @@ impl Grant {
     pub fn unmet<'py>(this: &Bound<'py, Self>, binding: &Binding) -> PyResult<Bound<'py, PyAny>> {
         let mut claims = Claims::new();
         this.get().claims(binding, &mut claims);
-        match refuse_at_once(binding, &claims, &this.get().patience) {
+        let origin = this.get().origin(this.py());
+        let keys = Keys::Kept(
+            &this.get().demands,
+            origin.as_ref().map(|it| it.bind(this.py())),
+        );
+        match refuse_at_once(binding, &claims, &this.get().patience, keys) {
             Some(refusal) => refusal.into_bound_py_any(this.py()),
             None => Ok(this.clone().into_any()),
         }
@@ -195,7 +236,10 @@ impl Grant {
     #[inline(always)]
     pub fn enter(this: &Bound<'_, Self>) -> PyResult<()> {
         let grant = this.get();
-        if !grant.take(this.py(), &bond_of(grant.limiter.bind(this.py()))?.binding)? {
+        if grant
+            .take(this.py(), &bond_of(grant.limiter.bind(this.py()))?.binding)?
+            .is_none()
+        {
             hooks::slow_path(this, Caller::Blocks)?;
         }
         Ok(())
@@ -267,20 +311,24 @@ impl Grant {
         hand_over(py, self._leave(py)?, Caller::Awaits)
     }
 
-    /// None if it is granted on the spot, a refusal if it may not wait, and otherwise itself.
+    /// As `begin_acquire`.
     fn _try<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, grant) = (this.py(), this.get());
         let bond = bond_of(grant.limiter.bind(py))?;
-        if grant.take(py, &bond.binding)? {
-            return Ok(None);
+        match grant.take(py, &bond.binding)? {
+            Some(passed) if passed.is_rehearsal() => passed.into_bound_py_any(py).map(Some),
+            Some(_) => Ok(None),
+            None => Self::unmet(this, bond.binding.get()).map(Some),
         }
-        Self::unmet(this, bond.binding.get()).map(Some)
     }
 
     /// The `TAKE` that would fill it.
     fn _call(&self, py: Python<'_>) -> PyResult<Call> {
         let bond = bond_of(self.limiter.bind(py))?;
-        (self.demands).call(py, &bond.binding, Op::Take, self.patience.longest_turn)
+        let mut call =
+            (self.demands).call(py, &bond.binding, Op::Take, self.patience.longest_turn)?;
+        call.origin = self.origin(py);
+        Ok(call)
     }
 
     /// Takes over the spend of a call that Python waited with.
@@ -289,6 +337,7 @@ impl Grant {
         let receipt = |it: Bound<'_, PyAny>| Ok(it.cast::<Decision>()?.get().verdict.receipt);
         let receipts = decisions.iter().map(receipt).collect::<PyResult<_>>()?;
         let decision = Decision::tightest_in(decisions)?;
+        let _origin = self.origin.as_ref().and_then(|it| it.lock().take());
         let _taken = std::mem::take(&mut *call.custody.lock());
         self.record(decisions.py(), &call.binding, decision, receipts)?;
         if let Some(spend) = self.spend.lock().as_mut() {

@@ -2,8 +2,6 @@
 
 use std::sync::OnceLock;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE;
 use num_bigint::BigInt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -14,13 +12,16 @@ use super::arguments::wrong_type;
 use super::hooks::if_loaded;
 use super::raw::call;
 use crate::store::Table;
-use crate::web::address::parse_network;
 
-const NONE: u8 = Table::NO_KEY;
+pub const NONE: u8 = Table::NO_KEY;
 /// Whatever reads as text: `42`, `"42"` and `b"42"` are one key.
-const TEXT: u8 = b's';
+pub const TEXT: u8 = b's';
 /// Each item follows, with its length in four bytes before it.
-const TUPLE: u8 = b't';
+pub const TUPLE: u8 = b't';
+/// An operator may know a key only by its hash: in a remote store's names, or in a pool.
+pub const FINGERPRINT: u8 = b'h';
+const POOL_HASH: u8 = b'#';
+
 const DEEPEST_TUPLE: u32 = 32;
 
 /// `uuid.UUID` and the name of its attribute `int`, from when the first one is seen.
@@ -70,6 +71,9 @@ fn hash_other(table: &Table, key: &Bound<'_, PyAny>) -> PyResult<u64> {
 pub fn hash_encoded(table: &Table, key: &[u8]) -> u64 {
     match key {
         [] | [NONE] => table.keyless_hash(),
+        &[POOL_HASH, a, b, c, d, e, f, g, h] => {
+            table.salted(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+        }
         [kind, body @ ..] => table.hash(*kind, body),
     }
 }
@@ -169,29 +173,19 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-/// Python's `hashlib` takes longer to import than all of this package.
-#[pyfunction]
-#[pyo3(signature = (data, /))]
-pub fn sha256<'py>(py: Python<'py>, data: &[u8]) -> Bound<'py, PyBytes> {
-    PyBytes::new(py, &<sha2::Sha256 as sha2::Digest>::digest(data))
+/// The encoded items of a tuple's body.
+pub fn items_of(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = body.split_first_chunk()?;
+        let (item, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        body = rest;
+        Some(item)
+    })
 }
 
-/// What stands for an encoded key wherever it could be read: an address or a network as it is,
-/// and any other, which may be a credential, as a hash.
 #[pyfunction]
 #[pyo3(signature = (key, /))]
-pub fn fingerprint<'py>(py: Python<'py>, key: &[u8]) -> Bound<'py, PyBytes> {
-    const LONGEST_NETWORK: usize = 50;
-    let is_address = |text| str::from_utf8(text).ok().and_then(parse_network).is_some();
-    match key {
-        [NONE] => PyBytes::new(py, key),
-        [TEXT, text @ ..] if text.len() < LONGEST_NETWORK && is_address(text) => {
-            PyBytes::new(py, key)
-        }
-        _ => {
-            let (digest, mut text) = (<sha2::Sha256 as sha2::Digest>::digest(key), [b'h'; 21]);
-            _ = URL_SAFE.encode_slice(&digest[..15], &mut text[1..]);
-            PyBytes::new(py, &text)
-        }
-    }
+pub fn encode_key<'py>(key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    let mut encoded = Encoded::new();
+    append(&mut encoded, key, 0).map(|()| PyBytes::new(key.py(), &encoded))
 }

@@ -11,6 +11,7 @@ use super::arguments::{Given, Patience};
 use super::binding::Binding;
 use super::blocks::OpenBlocks;
 use super::call::{Call, PyOp, hand_over};
+use super::counting::Keys;
 use super::decide::{self, decide, take_at_once, with_claims};
 use super::decision::Decision;
 use super::demand::{Argument, Demands, Member};
@@ -19,8 +20,9 @@ use super::hooks::{self, Caller};
 use super::permits::{release_all, release_parts};
 use super::policy::PyPolicy;
 use super::raw::{Current, Held};
+use super::state::PyBudget;
 use crate::algorithm::{FOREVER, Op};
-use crate::engine::Budget;
+use crate::engine::{Budget, Mode};
 use crate::store::{Clock, process};
 
 /// How often a limiter that could not reach its segment asks again.
@@ -122,7 +124,7 @@ fn ask<const FIGURES: bool, R>(
         |claims| {
             let decision = decide::<FIGURES>(claims, op == Op::Take, FOREVER, None);
             if op == Op::Take {
-                binding.count(&decision.verdict);
+                binding.count(&decision, || Keys::Given(&limiter.get().members, key));
             }
             decided(decision)
         },
@@ -159,6 +161,7 @@ fn unmet<'py>(
 }
 
 /// None if it is granted on the spot, a refusal if it may not wait, and otherwise a grant to fill.
+/// One that passes only because of an operator's dry run gives its decision.
 #[inline(always)]
 pub fn begin_acquire<'py>(
     limiter: This<'_, 'py>,
@@ -167,13 +170,17 @@ pub fn begin_acquire<'py>(
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let bond = bond_of(limiter)?;
     let binding = bond.binding.get();
+    let keys = || Keys::Given(&limiter.get().members, key);
     with_claims(
         limiter.get(),
         &bond,
         key,
         cost,
         #[inline(always)]
-        |claims| match take_at_once::<false>(binding, claims, &patience, None) {
+        |claims| match take_at_once::<false>(binding, (claims, keys), &patience, None) {
+            Some(passed) if passed.is_rehearsal() => {
+                passed.into_bound_py_any(limiter.py()).map(Some)
+            }
             Some(_) => Ok(None),
             None => unmet(limiter, binding, (key, cost), patience).map(Some),
         },
@@ -347,6 +354,24 @@ impl Core {
     /// Ends a block, and returns the call for what must wait.
     fn _end_block(&self, py: Python<'_>) -> PyResult<Option<Call>> {
         (self.end_block(py)).map_or(Ok(None), |grant| grant.get()._leave(py))
+    }
+
+    /// Whether an operator has ended a dry run that the program declares.
+    fn _is_enforced(this: &Bound<'_, Self>) -> PyResult<bool> {
+        let is_enforced = |it: &Py<PyBudget>| it.get().local.in_force(|| 0).mode == Mode::Enforce;
+        Ok(bond_of(this)?.binding.get().budgets.iter().any(is_enforced))
+    }
+
+    /// `hold` for a web limit. `origin` is as `label_of` takes it.
+    #[pyo3(signature = (key, cost, patience, origin, /))]
+    fn _hold_for<'py>(
+        this: &Bound<'py, Self>,
+        key: Option<&Bound<'py, PyAny>>,
+        cost: Given,
+        patience: &Patience,
+        origin: Option<Py<PyAny>>,
+    ) -> PyResult<Bound<'py, Grant>> {
+        Grant::from_origin(this, (key, cost.get()), *patience, origin)
     }
 
     fn _binding(this: &Bound<'_, Self>) -> PyResult<Py<Binding>> {

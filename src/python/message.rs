@@ -11,8 +11,9 @@ use super::call::Call;
 use super::decision::Decision;
 use super::hooks::StoreUnavailable;
 use super::leases::{self, Account};
-use crate::algorithm::Op;
 use crate::algorithm::lua::{Terms, VERDICT_BYTES, read_verdict};
+use crate::algorithm::{Ask, FOREVER, Op};
+use crate::engine::Claim;
 use crate::engine::leases::News;
 use crate::store::{Clock, process};
 
@@ -67,13 +68,18 @@ impl Message {
     fn new(py: Python<'_>, call: Py<Call>, renews: bool) -> PyResult<Self> {
         let (asked, mut all_news, mut all_terms) = (call.get(), Vec::new(), Vec::new());
         for (at, part) in asked.parts.iter().map(Py::get).enumerate() {
-            let budget = &part.budget.get().local;
+            let budget = part.claim(py).budget;
+            let (policy, cost) = match asked.op {
+                Op::Peek | Op::Take | Op::Charge => budget.as_asked(part.cost),
+                _ => (budget.policy, part.cost),
+            };
             let now = matches!(budget.clock, Clock::Manual(_)).then(|| budget.clock.exact_now());
             let given = match asked.op {
                 Op::Revoke => part.receipt,
+                Op::Peek | Op::Take if budget.is_lenient() => FOREVER,
                 _ => asked.nanos,
             };
-            let mut terms = Terms::new(&budget.policy, asked.op, now, part.cost, given);
+            let mut terms = Terms::new(&policy, asked.op, now, cost, given, budget.is_lenient());
             if let Some(account) = Account::of(py, part) {
                 let wanted = part.cost * u64::from(asked.takes());
                 let written = account.change(Some(asked), |holding, signer| {
@@ -122,9 +128,19 @@ impl Message {
     #[pyo3(signature = (reply, /))]
     fn delivered(&self, py: Python<'_>, reply: &[u8]) -> PyResult<Vec<Decision>> {
         let (call, mut chunks) = (self.envelope.call.get(), reply.chunks(VERDICT_BYTES));
-        let verdicts = call
-            .policies()
-            .map(|policy| read_verdict(policy, chunks.next()?));
+        let claims = call.claims(py);
+        let verdicts = claims.iter().map(|&Claim { budget, cost, .. }| {
+            let (spend, longest_turn) = (call.takes(), call.nanos);
+            let verdict = read_verdict(&budget.policy, chunks.next()?)?;
+            Some(budget.soften(
+                verdict,
+                Ask {
+                    cost,
+                    spend,
+                    longest_turn,
+                },
+            ))
+        });
         let mut verdicts: SmallVec<[_; 4]> = (verdicts.collect::<Option<_>>())
             .ok_or_else(|| StoreUnavailable::new_err("the store's reply is not a verdict"))?;
         let is_granted = verdicts.iter().all(|it| it.allowed());
@@ -144,7 +160,7 @@ impl Message {
                 call.keep_in_custody(py, at, verdicts[at].receipt);
             }
         }
-        Ok(call.decisions(verdicts))
+        Ok(Call::decisions(&claims, verdicts))
     }
 
     #[pyo3(signature = (maybe_sent, is_urgent, /))]

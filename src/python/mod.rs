@@ -4,7 +4,9 @@ mod arguments;
 mod binding;
 mod blocks;
 mod call;
+mod catalogue;
 mod clock;
+mod counting;
 mod decide;
 mod decision;
 mod demand;
@@ -12,6 +14,7 @@ mod grant;
 mod headers;
 mod hooks;
 mod key;
+mod labels;
 mod leases;
 mod limiter;
 mod message;
@@ -21,6 +24,7 @@ mod policy;
 #[allow(unsafe_code)]
 mod raw;
 mod refusals;
+mod replay;
 mod state;
 mod ticket;
 mod waiting;
@@ -40,11 +44,13 @@ mod native {
         arguments::{Patience, to_nanos},
         binding::{Binding, rebind_all},
         call::{Call, Part, PyOp},
+        catalogue::PyListing,
         clock::ManualTime,
         decision::Decision,
         grant::Grant,
         hooks::{StoreUnavailable, install_hooks},
-        key::{fingerprint, sha256},
+        key::encode_key,
+        labels::{fingerprint, label, mark_of, sha256},
         leases::Leases,
         limiter::Core,
         message::Message,
@@ -52,6 +58,7 @@ mod native {
         policy::PyPolicy,
         raw::own_hot_methods,
         refusals::PyRefusals,
+        replay::Replay,
         state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
         ticket::{Listener, PyTicket, real_nanos},
         waiting::PySignal,

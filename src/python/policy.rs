@@ -67,6 +67,14 @@ fn policy_of(kind: &str, arguments: &[Bound<'_, PyAny>]) -> PyResult<Policy> {
     })
 }
 
+impl PyPolicy {
+    /// One that cannot be pickled.
+    pub fn of(py: Python<'_>, policy: Policy) -> Self {
+        let arguments = PyTuple::empty(py).unbind();
+        Self { policy, arguments }
+    }
+}
+
 #[pymethods]
 impl PyPolicy {
     #[new]
@@ -76,6 +84,16 @@ impl PyPolicy {
             policy: policy_of(kind, &arguments.iter().collect::<Vec<_>>())?,
             arguments: arguments.unbind(),
         })
+    }
+
+    /// As an operator's override makes it. None if the amount is out of range.
+    fn with_amount(&self, py: Python<'_>, amount: f64) -> Option<Self> {
+        Some(Self::of(py, self.policy.with_amount(amount)?))
+    }
+
+    #[getter]
+    fn earns_steadily(&self) -> bool {
+        self.policy.traits().earns_steadily
     }
 
     fn least_wait(&self, units: u128) -> u64 {

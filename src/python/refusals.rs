@@ -30,7 +30,7 @@ impl PyRefusals {
     fn recall(&self, py: Python<'_>, call: &Call) -> Option<Vec<Decision>> {
         let claims = call.takes().then(|| call.claims(py))?;
         let verdicts = self.0.lock().recall(&claims, call.nanos)?;
-        Some(call.decisions(verdicts))
+        Some(Call::decisions(&claims, verdicts))
     }
 
     #[pyo3(signature = (call, decisions, /))]

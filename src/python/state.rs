@@ -1,19 +1,41 @@
 //! Handles on pools, tables and budgets, for the Python package to wire together.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 
+use super::catalogue::PyListing;
 use super::clock::ManualTime;
+use super::key::{TUPLE, hash_encoded, items_of};
+use super::labels::{fingerprint_of, mark_of};
 use super::leases::Leasing;
 use super::policy::PyPolicy;
 use crate::algorithm::Entry;
-use crate::engine::Budget;
-use crate::store::{Clock, Flag, Listing, Pool, Segment, Table, Unavailable, process};
+use crate::engine::{Budget, Claim, Mode, Overrides};
+use crate::store::{Clock, Flag, Pool, Segment, Table, Unavailable, process};
+use crate::wait::queue;
 
 #[pyclass(frozen, name = "Table", module = "tidegate._native")]
 pub struct PyTable(pub Arc<Table>);
+
+#[pymethods]
+impl PyTable {
+    #[getter]
+    fn pool(&self) -> PyPool {
+        PyPool(Arc::clone(self.0.pool()))
+    }
+
+    fn listing(&self) -> Option<PyListing> {
+        self.0.listing().map(PyListing)
+    }
+
+    #[pyo3(signature = (nanos, /))]
+    fn claim_report(&self, nanos: u64) -> Option<u64> {
+        self.0.claim_report(nanos)
+    }
+}
 
 /// Stands for an object whose limit has no name. The limit's keys go when the object does, unless
 /// a forked process may have a copy of it.
@@ -71,40 +93,83 @@ impl PyPool {
         )?)?)))
     }
 
-    /// With no `name` the limit is not listed. Raises `OSError` if there is no room for it.
+    /// For an operator. The file is unmapped when the pool and its tables have gone.
+    #[staticmethod]
+    #[pyo3(signature = (descriptor, seed, /))]
+    fn visiting(descriptor: isize, seed: u64) -> std::io::Result<Self> {
+        Ok(Self(Arc::new(Pool::visiting(descriptor, seed)?)))
+    }
+
+    /// With no `text` the limit is not listed. Raises `OSError` if there is no room for it.
     fn table(
         &self,
         identity: &[u8],
-        name: Option<&[u8]>,
+        text: &str,
         policy: Option<&PyPolicy>,
         is_manual: bool,
         max_keys: u32,
     ) -> std::io::Result<PyTable> {
         let policy = policy.map(|it| it.policy);
-        let listed = name.map(String::from_utf8_lossy).zip(policy);
-        let text = listed.map_or_else(String::new, |(name, policy)| format!("{policy}\n{name}"));
         let by_time = policy.is_some_and(|policy| policy.traits().earns_steadily);
         let flags = [
             (by_time, Flag::RankedByTime),
             (is_manual, Flag::ManualClock),
         ];
         let flags: Vec<_> = flags.iter().filter(|it| it.0).map(|it| it.1).collect();
-        let table = Table::open(&self.0, identity, &text, &flags, max_keys);
+        let table = Table::open(&self.0, identity, text, &flags, max_keys);
         let error = |why: Unavailable| std::io::Error::other(why.to_string());
         Ok(PyTable(Arc::new(table.map_err(error)?)))
     }
 
-    /// Each limit's name, policy, and counts as in `Stats`.
-    fn catalogue(&self, py: Python<'_>) -> Vec<(String, String, [u64; 4])> {
-        let listings = py.detach(|| self.0.catalogue()).into_iter();
-        (listings.map(
-            |Listing {
-                 name,
-                 policy,
-                 counts,
-             }| (name, policy, counts),
-        ))
-        .collect()
+    fn catalogue(&self, py: Python<'_>, with_busiest: bool) -> Vec<PyListing> {
+        let listings = py.detach(|| self.0.catalogue(with_busiest));
+        listings.into_iter().map(PyListing).collect()
+    }
+
+    /// By a listing's link: its live keys and its permits in use.
+    fn census(&self, py: Python<'_>) -> HashMap<u32, (u64, u64)> {
+        py.detach(|| self.0.census())
+    }
+
+    #[pyo3(signature = (listing, /))]
+    fn listed_table(&self, listing: &PyListing) -> PyResult<PyTable> {
+        Ok(PyTable(Arc::new(Table::open_listed(&self.0, &listing.0)?)))
+    }
+
+    /// Their version, and their words in little-endian bytes.
+    fn settings(&self) -> (u32, Vec<u8>) {
+        let (version, words) = self.0.settings();
+        (
+            version,
+            words.into_iter().flat_map(u64::to_le_bytes).collect(),
+        )
+    }
+
+    #[pyo3(signature = (version, settings, /))]
+    fn replace_settings(&self, version: u32, settings: &[u8]) -> PyResult<bool> {
+        let words = settings
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_le_bytes);
+        let is_replaced = self
+            .0
+            .replace_settings(version, &words.collect::<Vec<_>>())?;
+        queue::wake_pool(self.0.id());
+        Ok(is_replaced)
+    }
+
+    /// Tells this process's pools apart.
+    #[getter]
+    fn id(&self) -> usize {
+        self.0.id()
+    }
+
+    /// The same for every process that shares it, and for no other.
+    #[getter]
+    fn host_mark(&self) -> u64 {
+        self.0.host_mark()
     }
 }
 
@@ -137,12 +202,34 @@ pub struct PyBudget {
     #[pyo3(get)]
     stored: Option<Py<PyAny>>,
     pub leasing: Option<Leasing>,
+    /// Its keys are a method, a route and a client, and an operator knows only the last.
+    is_by_route: bool,
+}
+
+impl PyBudget {
+    pub fn client_in<'a>(&self, key: &'a [u8]) -> &'a [u8] {
+        match key {
+            [TUPLE, items @ ..] if self.is_by_route => items_of(items).nth(2).unwrap_or(key),
+            _ => key,
+        }
+    }
+
+    /// For a key that is already encoded.
+    #[inline(always)]
+    pub fn claim(&self, key: &[u8], cost: u64) -> Claim<'_> {
+        let (table, hash) = (&self.local.table, hash_encoded(&self.local.table, key));
+        let budget = self
+            .local
+            .in_force(|| table.salted(self.mark_of_key(self.client_in(key))));
+        Claim { budget, hash, cost }
+    }
 }
 
 #[pymethods]
 impl PyBudget {
     #[new]
-    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None))]
+    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None, marks=None, is_by_route=false))]
+    #[allow(clippy::too_many_arguments, reason = "they have names in Python")]
     fn new(
         policy: Py<PyPolicy>,
         table: &PyTable,
@@ -151,6 +238,8 @@ impl PyBudget {
         store: Option<Py<PyAny>>,
         stored: Option<Py<PyAny>>,
         leasing: Option<Leasing>,
+        marks: Option<(u64, u64)>,
+        is_by_route: bool,
     ) -> Self {
         let local = Budget {
             policy: policy.get().policy,
@@ -159,9 +248,12 @@ impl PyBudget {
                 Clock::Manual(Arc::clone(&clock.nanos))
             }),
             degraded,
+            mode: Mode::Declared,
+            overrides: marks.map(|(limit, shape)| Arc::new(Overrides::new(limit, shape))),
         };
         Self {
             leasing: leasing.filter(|_| local.policy.traits().holds_permits),
+            is_by_route,
             local,
             policy,
             store,
@@ -175,10 +267,27 @@ impl PyBudget {
         py.detach(|| (table.evicted(), table.live_keys(clock).count()))
     }
 
-    /// The same for every process that shares its table, and for no other.
     #[getter]
-    fn host_mark(&self) -> u64 {
-        self.local.table.pool().host_mark()
+    fn table(&self) -> PyTable {
+        PyTable(Arc::clone(&self.local.table))
+    }
+
+    /// What settings call a key that is already encoded.
+    #[pyo3(signature = (key, /))]
+    pub fn mark_of_key(&self, key: &[u8]) -> u64 {
+        match self.store {
+            Some(_) => mark_of(&fingerprint_of(key)),
+            None => self
+                .local
+                .table
+                .salted(hash_encoded(&self.local.table, key)),
+        }
+    }
+
+    /// The hashes of its live keys, as settings have them.
+    fn live_keys(&self, py: Python<'_>) -> Vec<u64> {
+        let Budget { table, clock, .. } = &self.local;
+        py.detach(|| table.live_keys(clock).map(|it| table.salted(it)).collect())
     }
 
     /// The time on its clock, in nanoseconds.

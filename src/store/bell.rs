@@ -88,6 +88,12 @@ impl Pool {
         }
     }
 
+    /// More rings than listeners can tell apart, so that each wakes all its waiters.
+    pub(super) fn ring_for_every_key(&self) {
+        self.bell().rung.add(RECENT);
+        self.ring_bell(0);
+    }
+
     pub fn heard_so_far(&self) -> Heard {
         let bell = self.bell();
         Heard(bell.rung.get(), bell.recent.each_ref().map(Word128::get))

@@ -1,4 +1,4 @@
-//! Each limit's entry: its name, policy, counts and settings. It is a block, found through the
+//! Each limit's entry: its name, policy and counts. It is a block, found through the
 //! chains like a key, and it goes once it has no key and no process has it open.
 
 use super::atomics::Word64;
@@ -6,22 +6,16 @@ use super::pool::{Pool, Unavailable};
 use super::record::{Kind, Record};
 use super::recycle::{FEW, Need};
 use super::slots::LARGEST_CLASS;
+use super::text::BYTES_A_SLOT;
 
 /// While a pool has few limits, one that is unused stays listed for this long.
 const LINGER_NANOS: u64 = 86_400 * 1_000_000_000;
-const FIELD_SLOTS: u32 = 4;
-/// The bytes of text in each word of a slot. `slots.rs` says why two are short.
-const TEXT_WIDTHS: [usize; 4] = [8, 4, 8, 4];
-const TEXT_BYTES_A_SLOT: usize = 24;
-const LARGEST_ENTRY_CLASS: u32 = 5;
+const FIELD_SLOTS: u32 = 6;
+const LARGEST_ENTRY_CLASS: u32 = 6;
 
 /// The words after an entry's head, in order. The head's `owner` is the length of the text, which
 /// follows these: the policy, a newline and the name.
 #[derive(Clone, Copy)]
-#[allow(
-    dead_code,
-    reason = "the format has a place for what operating a limit needs"
-)]
 pub(super) enum Field {
     /// What its keys' hashes are mixed with.
     Salt,
@@ -38,30 +32,25 @@ pub(super) enum Field {
     Evicted,
     /// The first of its processes' blocks of counts.
     Counts,
-    /// The counts of the processes that have closed it, in the order of `Count`.
-    Allowed,
-    Refused,
-    Waited,
-    Degraded,
-    /// When an operator's amount ends, and that amount plus 1, or 0 for none.
-    OverrideEnd,
-    Override,
-    NanosWaited,
-    /// The first of a list of blocks for its keys' overrides and its busiest keys.
-    Attachments,
+    /// The first of eight: the counts of the processes that have closed it, as a stripe has them.
+    Totals,
+    MicrosWaited = 16,
+    /// Its neighbours in the list of limits. `Newer` is only a hint.
+    Newer,
+    /// When a process last reported it to a remote store.
+    ReportedAt,
+    Older,
+    /// The first of four lists of keys.
+    Busiest,
 }
 
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "as for `Field`")]
 pub enum Flag {
     /// The time to rest, and not the count, says which key is the least used.
     RankedByTime,
     ManualClock,
     /// It belonged to an object that has gone, so none of its keys counts.
     Discarded,
-    /// The modes other than enforcing.
-    DryRun,
-    Off,
 }
 
 #[derive(Clone, Copy)]
@@ -70,16 +59,9 @@ pub(super) struct Limit<'a> {
     pub link: u32,
 }
 
-/// What a listing shows of a limit.
-pub struct Listing {
-    pub name: String,
-    pub policy: String,
-    pub counts: [u64; 4],
-}
-
-impl Limit<'_> {
+impl<'a> Limit<'a> {
     #[inline(always)]
-    pub fn word(&self, index: u32) -> Option<&Word64> {
+    pub fn word(&self, index: u32) -> Option<&'a Word64> {
         let words = self.pool.words(self.link.wrapping_add(1 + index / 4))?;
         Some(&words[index as usize % 4])
     }
@@ -126,9 +108,7 @@ impl Limit<'_> {
     }
 
     pub fn is_unused(self) -> bool {
-        let is_operated = self.has(Flag::DryRun) || self.has(Flag::Off);
-        let has_state = [Field::Keys, Field::Override, Field::Attachments].map(|it| self.get(it));
-        has_state == [0; 3] && !is_operated && !self.is_open_anywhere()
+        self.get(Field::Keys) == 0 && !self.is_open_anywhere()
     }
 
     pub fn has_expired(self, now: u64) -> bool {
@@ -141,33 +121,33 @@ impl Limit<'_> {
         !is_wanted && self.is_unused()
     }
 
-    fn text_words(&self) -> impl Iterator<Item = (&Word64, usize)> {
+    /// Where its text starts, and how many slots that has.
+    fn text_slots(&self) -> (u32, u32) {
         let slots = (self.pool.slot(self.link)).map_or(0, |head| head.glance().slots());
-        let words = (4 * FIELD_SLOTS..4 * slots.saturating_sub(1)).map_while(|at| self.word(at));
-        words.zip(TEXT_WIDTHS.into_iter().cycle())
+        (
+            self.link.wrapping_add(1 + FIELD_SLOTS),
+            slots.saturating_sub(1 + FIELD_SLOTS),
+        )
     }
 
     /// What does not fit is cut off.
-    fn write_text(&self, mut text: &[u8]) -> Option<()> {
-        let head = self.pool.slot(self.link)?;
-        let mut written = 0;
-        for (word, width) in self.text_words() {
-            let (mut bytes, (some, rest)) = ([0; 8], text.split_at(width.min(text.len())));
-            bytes[..some.len()].copy_from_slice(some);
-            word.set(u64::from_le_bytes(bytes));
-            (text, written) = (rest, written + some.len());
-        }
-        head.owner.set(u32::try_from(written).ok()?);
-        Some(())
+    fn write_text(&self, text: &[u8]) -> Option<()> {
+        let (link, slots) = self.text_slots();
+        let written = u32::try_from(self.pool.write_text(link, slots, text)).ok()?;
+        self.pool
+            .slot(self.link)
+            .map(|head| head.owner.set(written))
+    }
+
+    fn neighbour(&self, field: Field) -> Option<Self> {
+        self.pool.limit(u32::try_from(self.get(field)).ok()?)
     }
 
     /// (policy, name), or None for an entry that is not for listing.
     pub fn text(&self) -> Option<(String, String)> {
         let length = self.pool.slot(self.link)?.owner.get() as usize;
-        let words = self.text_words();
-        let bytes =
-            words.flat_map(|(word, width)| word.get().to_le_bytes().into_iter().take(width));
-        let bytes: Vec<_> = bytes.take(length).collect();
+        let (link, slots) = self.text_slots();
+        let bytes: Vec<_> = self.pool.read_text(link, slots).take(length).collect();
         let text = String::from_utf8_lossy(&bytes);
         (text.split_once('\n')).map(|(policy, name)| (policy.into(), name.into()))
     }
@@ -199,8 +179,8 @@ impl Pool {
             limit.write_text(text.as_bytes());
             return Ok(limit);
         }
-        // With a little to spare, for an amount that grows by some digits.
-        let text_slots = (text.len() + 8).div_ceil(TEXT_BYTES_A_SLOT);
+        // With some to spare, for a longer amount and for notes.
+        let text_slots = (text.len() + 96 * usize::from(!text.is_empty())).div_ceil(BYTES_A_SLOT);
         let slots = (1 + FIELD_SLOTS as usize + text_slots).next_power_of_two();
         let class = slots.ilog2().min(LARGEST_ENTRY_CLASS).min(LARGEST_CLASS);
         self.grow_chains()?;
@@ -217,27 +197,36 @@ impl Pool {
             .ok_or(Unavailable::Full)?;
         limit.write_text(text.as_bytes());
         (self.header().limits).set(self.header().limits.get().saturating_add(1));
+        let newest = &self.header().newest_limit;
+        limit.set(Field::Older, newest.get().into());
+        newest.set(link);
+        (limit.neighbour(Field::Older)).inspect(|older| older.set(Field::Newer, link.into()));
         self.link(link, head, hash).ok_or(Unavailable::Full)?;
         Ok(limit)
     }
 
     pub(super) fn forget_limit(&self, link: u32, head: &Record) {
         self.unlink(link, head);
+        let (limit, newest) = (Limit { pool: self, link }, &self.header().newest_limit);
+        let leads_here = |it: &Limit| it.get(Field::Older) == u64::from(link);
+        let (older, mut newer) = (limit.get(Field::Older), None);
+        if newest.get() == link {
+            newest.set(u32::try_from(older).unwrap_or(0));
+        } else {
+            newer = (limit.neighbour(Field::Newer).filter(leads_here))
+                .or_else(|| self.limits().find(leads_here));
+            newer.inspect(|newer| newer.set(Field::Older, older));
+        }
+        (limit.neighbour(Field::Older))
+            .inspect(|older| older.set(Field::Newer, newer.map_or(0, |it| it.link.into())));
+        limit.free_lists();
         (self.header().limits).set(self.header().limits.get().saturating_sub(1));
     }
 
-    /// Every limit that has a name. It reads the whole pool.
-    pub fn catalogue(&self) -> Vec<Listing> {
-        let limits = self.each_object().filter_map(|(link, _)| self.limit(link));
-        let listing = |limit: Limit| {
-            let (policy, name) = limit.text()?;
-            let counts = limit.totals();
-            Some(Listing {
-                name,
-                policy,
-                counts,
-            })
-        };
-        limits.filter_map(listing).collect()
+    /// The newest first.
+    pub(super) fn limits(&self) -> impl Iterator<Item = Limit<'_>> {
+        let newest = self.limit(self.header().newest_limit.get());
+        let most = self.header().slots.get() as usize; // Damage may have made a circle.
+        std::iter::successors(newest, |limit| limit.neighbour(Field::Older)).take(most)
     }
 }

@@ -8,6 +8,7 @@ use super::catalogue::{Field, Limit};
 use super::pool::Unavailable;
 use super::record::{Kind, Record};
 use super::recycle::Need;
+use super::sampler::Sampler;
 
 /// Without the GIL, each thread takes a stripe of its own while one is free.
 const STRIPES: u32 = if cfg!(Py_GIL_DISABLED) { 7 } else { 1 };
@@ -24,26 +25,31 @@ pub enum Count {
     Degraded,
 }
 
-const TOTALS: [Field; 4] = [
-    Field::Allowed,
-    Field::Refused,
-    Field::Waited,
-    Field::Degraded,
-];
+pub const COUNTS: usize = 4;
+
+/// A slot for the calls made on a limit alone, and one for those of an `AllOf` that it is in.
+type Stripe<'a> = [&'a [Word64; COUNTS]; 2];
 
 /// This process's counts of one limit. With a GIL, only its holder may add.
-pub struct Tally([&'static [Word64; 4]; STRIPES as usize]);
+pub struct Tally {
+    stripes: [Stripe<'static>; STRIPES as usize],
+    /// Of allowed calls and of refused ones.
+    samplers: [[Sampler; 2]; STRIPES as usize],
+}
 
 impl Tally {
     #[inline(always)]
-    pub fn add(&self, count: Count, amount: u64) {
+    pub fn add(&self, is_member: bool, count: Count) {
+        let counter = |stripe: usize| &self.stripes[stripe][usize::from(is_member)][count as usize];
         match own_stripe() {
-            Some(stripe) => {
-                let counter = &self.0[stripe][count as usize];
-                counter.set(counter.get().wrapping_add(amount));
-            }
-            None => _ = self.0[STRIPES as usize - 1][count as usize].add(amount),
+            Some(stripe) => counter(stripe).set(counter(stripe).get().wrapping_add(1)),
+            None => _ = counter(STRIPES as usize - 1).add(1),
         }
+    }
+
+    #[inline(always)]
+    pub fn sampler(&self, is_refusal: bool) -> &Sampler {
+        &self.samplers[own_stripe().unwrap_or(STRIPES as usize - 1)][usize::from(is_refusal)]
     }
 }
 
@@ -60,9 +66,10 @@ impl<'a> Limit<'a> {
         })
     }
 
-    fn stripes(self, link: u32, head: &Record) -> impl Iterator<Item = &'a [Word64; 4]> + use<'a> {
+    fn stripes(self, link: u32, head: &Record) -> impl Iterator<Item = Stripe<'a>> + use<'a> {
         let lines = 1..head.glance().slots() / 2;
-        lines.map_while(move |line| self.pool.words(link.wrapping_add(2 * line)))
+        let slot = move |at| self.pool.words(link.wrapping_add(at));
+        lines.map_while(move |line| Some([slot(2 * line)?, slot(2 * line + 1)?]))
     }
 
     /// # Safety
@@ -72,9 +79,23 @@ impl<'a> Limit<'a> {
         let own = self.blocks().find(|(_, head)| head.hash.get() == member);
         let (link, head) = own.map_or_else(|| self.add_block(member, hash), Ok)?;
         // SAFETY: slots never move, and the caller keeps the pool alive.
-        let lasting = |stripe| unsafe { &*std::ptr::from_ref(stripe) };
-        let stripes: Vec<_> = self.stripes(link, head).map(lasting).collect();
-        let tally = Tally(stripes.try_into().map_err(|_| Unavailable::Full)?);
+        let lasting = |slot| unsafe { &*std::ptr::from_ref(slot) };
+        let stripes: Vec<_> = self.stripes(link, head).map(|it| it.map(lasting)).collect();
+        let is_listed = self
+            .pool
+            .slot(self.link)
+            .is_some_and(|it| it.owner.get() > 0);
+        let sampler = |_| {
+            if is_listed {
+                Sampler::default()
+            } else {
+                Sampler::never()
+            }
+        };
+        let tally = Tally {
+            stripes: stripes.try_into().map_err(|_| Unavailable::Full)?,
+            samplers: std::array::from_fn(|_| std::array::from_fn(sampler)),
+        };
         head.owner.set(head.owner.get().saturating_add(1));
         Ok(tally)
     }
@@ -83,7 +104,10 @@ impl<'a> Limit<'a> {
         let (limit, keep) = (self.link, 0);
         let link = self.pool.allocate(CLASS, Need { limit, keep, hash })?;
         let head = (self.pool.mark(link, Kind::Counts, CLASS, 0)).ok_or(Unavailable::Full)?;
-        self.stripes(link, head).flatten().for_each(|it| it.set(0));
+        self.stripes(link, head)
+            .flatten()
+            .flatten()
+            .for_each(|it| it.set(0));
         head.hash.set(member);
         head.owner.set(0);
         (head.next).set(u32::try_from(self.get(Field::Counts)).unwrap_or(0));
@@ -117,22 +141,36 @@ impl<'a> Limit<'a> {
             None => self.set(Field::Counts, head.next.get().into()),
         }
         for stripe in self.stripes(link, head) {
-            (TOTALS.iter().zip(stripe)).for_each(|(total, it)| _ = self.add(*total, it.get()));
+            let pairs = self.total_words().zip(stripe.into_iter().flatten());
+            pairs.for_each(|(total, it)| total.set(total.get().wrapping_add(it.get())));
         }
         self.pool.free(link, head.glance().class());
     }
 
-    /// Summed over every process, in the order of `Count`.
-    pub fn totals(self) -> [u64; 4] {
-        let sum = || {
-            let stripes = self
+    fn total_words(self) -> impl Iterator<Item = &'a Word64> {
+        (0..8).filter_map(move |at| self.word(Field::Totals as u32 + at))
+    }
+
+    /// Summed over every process, as a stripe has them. It takes no lock, so it reads again if a
+    /// process's counts moved to the entry meanwhile.
+    pub fn totals(self) -> [u64; 2 * COUNTS] {
+        let closed = || self.total_words().map(Word64::get).collect::<Vec<_>>();
+        let mut sums = [0; 2 * COUNTS];
+        for _ in 0..8 {
+            let before = closed();
+            sums = std::array::from_fn(|at| before.get(at).copied().unwrap_or(0));
+            for stripe in self
                 .blocks()
-                .flat_map(|(link, head)| self.stripes(link, head));
-            stripes.fold(TOTALS.map(|total| self.get(total)), |sums, stripe| {
-                std::array::from_fn(|at| sums[at].wrapping_add(stripe[at].get()))
-            })
-        };
-        self.pool.locked(sum).unwrap_or_else(|_| sum())
+                .flat_map(|(link, head)| self.stripes(link, head))
+            {
+                let pairs = sums.iter_mut().zip(stripe.into_iter().flatten());
+                pairs.for_each(|(sum, it)| *sum = sum.wrapping_add(it.get()));
+            }
+            if closed() == before {
+                break;
+            }
+        }
+        sums
     }
 }
 

@@ -21,7 +21,7 @@ const MAPPED_FROM_BYTES: usize = 64 * 1024;
 #[repr(C)]
 pub struct Contents {
     pub header: Header,
-    pub arrays: [Chunks; 2],
+    pub arrays: [Chunks; 4],
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! The keys of all the limits in one memory, and the lock that adding or removing any takes.
 
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
@@ -16,9 +17,10 @@ use super::slots::CLASSES;
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Header {
-    /// Read by every lookup, so it has a cache line to itself.
+    /// Read by every decision, so these have a cache line to themselves.
     pub(super) chains: Word32,
-    _rest_of_line: [Word32; 15],
+    pub(super) settings_version: Word32,
+    _rest_of_line: [Word32; 14],
     /// The member that holds the pool's lock, or 0.
     lock: Word64,
     /// How many slots there are, and the next that the sweep looks at.
@@ -27,6 +29,8 @@ pub struct Header {
     /// How many keys and limits the chains hold, and how many of those are limits.
     pub(super) chained: Word32,
     pub(super) limits: Word32,
+    /// The start of the list of limits.
+    pub(super) newest_limit: Word32,
     /// A free block is on its list if it carries this number.
     pub(super) list_epoch: Word32,
     pub(super) tenancies: Word32,
@@ -44,14 +48,32 @@ pub enum Unavailable {
     Full,
 }
 
+struct Visit(NonNull<Segment>);
+
+// SAFETY: it owns the segment, which is both.
+unsafe impl Send for Visit {}
+// SAFETY: as above.
+unsafe impl Sync for Visit {}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the pool that borrowed it has gone.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
 pub struct Pool {
     pub(super) memory: Memory,
     pub(super) secrets: RapidSecrets,
     pub(super) heads: Array<Word32, 0>,
     pub(super) slots: Array<Record, 1>,
+    pub(super) even_settings: Array<Word64, 2>,
+    pub(super) odd_settings: Array<Word64, 3>,
     pub(super) grudge: Grudge,
     /// A limit whose first eviction this process has made and has yet to log, or 0.
     pub(super) first_evicted: AtomicU32,
+    /// The segment, if it goes when the pool does. It is last, and so outlasts the rest.
+    visit: Option<Visit>,
 }
 
 impl Pool {
@@ -63,12 +85,31 @@ impl Pool {
         Ok(Self::new(Memory::Shared(segment, segment.contents()?)))
     }
 
+    /// For a process that is not one of the segment's users. Reading makes it no member, and
+    /// dropping the pool unmaps the file.
+    pub fn visiting(descriptor: isize, seed: u64) -> std::io::Result<Self> {
+        let visit = Visit(NonNull::from(Box::leak(Box::new(Segment::open(
+            descriptor, seed,
+        )?))));
+        // SAFETY: the pool keeps the segment until it is dropped, and lends nothing for longer.
+        let mut pool = Self::shared(unsafe { visit.0.as_ref() })?;
+        pool.visit = Some(visit);
+        Ok(pool)
+    }
+
+    pub(super) fn is_visit(&self) -> bool {
+        self.visit.is_some()
+    }
+
     fn new(memory: Memory) -> Self {
         Self {
             secrets: *memory.secrets(),
             memory,
             heads: Array::default(),
             slots: Array::default(),
+            even_settings: Array::default(),
+            odd_settings: Array::default(),
+            visit: None,
             grudge: Grudge::default(),
             first_evicted: AtomicU32::new(0),
         }
@@ -122,6 +163,19 @@ impl Pool {
             result
         };
         Ok(self.abandoning_on_panic(member, work_and_unlock, || lock.set(lock::ABANDONED)))
+    }
+
+    /// `locked`, for work that can be left undone. None if the lock is not free at once.
+    pub(super) fn if_free<R>(&self, change: impl FnOnce() -> R) -> Option<R> {
+        let (member, lock) = (self.memory.member()?, &self.header().lock);
+        let work_and_unlock = || {
+            let result = change();
+            lock.set(0);
+            result
+        };
+        let abandon = || lock.set(lock::ABANDONED);
+        (lock.get() == 0 && lock.swap_if(0, member))
+            .then(|| self.abandoning_on_panic(member, work_and_unlock, abandon))
     }
 
     /// If `work` panics, `abandon` leaves its lock as a dead process would, to be repaired.

@@ -103,6 +103,7 @@ pub enum Kind {
     Ring,
     Limit,
     Counts,
+    Busiest,
     Key,
 }
 
@@ -172,6 +173,7 @@ impl State {
             (Form::Vacant, 2) => Kind::Ring,
             (Form::Vacant, 3) => Kind::Limit,
             (Form::Vacant, 4) => Kind::Counts,
+            (Form::Vacant, 5) => Kind::Busiest,
             (Form::Vacant, _) => Kind::Nothing,
             _ => Kind::Key,
         }

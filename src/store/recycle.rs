@@ -74,7 +74,7 @@ impl Pool {
     }
 
     /// Whether all that pins a record is processes that have died.
-    fn is_abandoned(&self, record: &Record, state: State, now: u64) -> bool {
+    pub(super) fn is_abandoned(&self, record: &Record, state: State, now: u64) -> bool {
         let dead = |entry: Entry| {
             entry.count == 0 || holder_of(entry.time).is_some_and(|who| self.memory.is_dead(who))
         };
@@ -112,7 +112,7 @@ impl Pool {
                 standing => standing,
             },
             Kind::Limit if !self.limit(link).is_some_and(Limit::is_unused) => Standing::Pinned,
-            Kind::Counts => Standing::Pinned,
+            Kind::Counts | Kind::Busiest => Standing::Pinned,
             Kind::Limit | Kind::Ring | Kind::Free | Kind::Nothing => Standing::Spare,
         }
     }
@@ -152,7 +152,7 @@ impl Pool {
             Kind::Limit => self.forget_limit(link, slot),
             // A killed process may have left it in its chain.
             Kind::Nothing => self.unlink(link, slot),
-            Kind::Free | Kind::Ring | Kind::Counts => {}
+            Kind::Free | Kind::Ring | Kind::Counts | Kind::Busiest => {}
         }
         self.free(link, state.class())
     }
@@ -178,7 +178,7 @@ impl Pool {
                 Kind::Limit => self.limit(link).is_some_and(|it| it.has_expired(now)),
                 Kind::Ring => self.tenant_of(link).is_some_and(|(it, ..)| it == link),
                 Kind::Nothing => true,
-                Kind::Counts => false,
+                Kind::Counts | Kind::Busiest => false,
             };
             if link % 2 == 1
                 && state.slots() == 1

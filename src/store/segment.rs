@@ -123,6 +123,13 @@ impl Segment {
 
     /// Attaches for the life of the process. `WouldBlock` means that `lock_if_idle` has it.
     pub fn attach(descriptor: isize, seed: u64) -> io::Result<&'static Self> {
+        let segment = Self::open(descriptor, seed)?;
+        segment.join()?;
+        Ok(Box::leak(Box::new(segment)))
+    }
+
+    /// It becomes a member when it first needs to be one.
+    pub(super) fn open(descriptor: isize, seed: u64) -> io::Result<Self> {
         if !portable_atomic::AtomicU128::is_lock_free() {
             let reason = "this processor has no 16-byte compare-and-swap";
             return Err(io::Error::new(ErrorKind::Unsupported, reason));
@@ -148,8 +155,7 @@ impl Segment {
         if segment.header()?.length.get() > length()? {
             return Err(damaged());
         }
-        segment.join()?;
-        Ok(Box::leak(Box::new(segment)))
+        Ok(segment)
     }
 
     /// If no other process is attached, keeps all out until the descriptor is closed.

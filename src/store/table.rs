@@ -7,19 +7,19 @@ use std::sync::{Arc, OnceLock};
 
 use super::catalogue::{Field, Flag, Limit};
 use super::clock::system_now;
-use super::counts::{Count, Tally};
+use super::counts::Tally;
 use super::index::prefetch;
 use super::inline::InlineUsage;
 use super::pool::{Pool, Unavailable};
 use super::record::{Form, Kind, Record, State};
 use super::recycle::{Need, Standing};
-use super::{Clock, host, lock};
+use super::{Clock, Listing, MOST_KEYS, host, lock};
 use crate::algorithm::{Entry, Usage};
 
 /// It keeps its limit in the catalogue, for the process that opened it.
 pub struct Table {
     /// Points into the pool, so it comes first and goes first.
-    tally: Tally,
+    pub(super) tally: Tally,
     pool: Arc<Pool>,
     link: u32,
     salt: u64,
@@ -47,7 +47,8 @@ pub trait Step {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        if self.is_own() {
+        // A visit may be over, and with it the right to lock. The next to open it tidies up.
+        if !self.pool.is_visit() && self.is_own() {
             _ = self.pool.locked(|| {
                 let limit = self.limit()?;
                 limit.set(Field::LastUse, system_now());
@@ -74,12 +75,34 @@ impl Table {
             pool.hash(identity),
             pool.hash(&[identity, b"salt"].concat()),
         );
+        Self::open_found(pool, salt, max_keys, || {
+            pool.find_or_add_limit((hash, salt), text, flags)
+        })
+    }
+
+    /// For an operator, who knows a limit only from the catalogue.
+    pub fn open_listed(pool: &Arc<Pool>, listing: &Listing) -> Result<Self, Unavailable> {
+        let found = || {
+            pool.limit(listing.link)
+                .filter(|it| it.get(Field::Salt) == listing.salt)
+        };
+        Self::open_found(pool, listing.salt, MOST_KEYS, || {
+            found().ok_or(Unavailable::Full)
+        })
+    }
+
+    fn open_found<'a>(
+        pool: &'a Arc<Pool>,
+        salt: u64,
+        max_keys: u32,
+        find: impl FnOnce() -> Result<Limit<'a>, Unavailable>,
+    ) -> Result<Self, Unavailable> {
         let opener = pool.memory.member().ok_or(Unavailable::Stalled)?;
         let (link, tally) = pool.locked(|| {
-            let limit = pool.find_or_add_limit((hash, salt), text, flags)?;
+            let limit = find()?;
             limit.set(Field::LastUse, system_now());
             // SAFETY: the table holds the pool, and lends the tally to nobody.
-            Ok((limit.link, unsafe { limit.open(opener, hash) }?))
+            Ok((limit.link, unsafe { limit.open(opener, salt) }?))
         })??;
         let mut table = Self {
             tally,
@@ -102,7 +125,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn limit(&self) -> Option<Limit<'_>> {
+    pub(super) fn limit(&self) -> Option<Limit<'_>> {
         (self.pool.limit(self.link)).filter(|limit| limit.get(Field::Salt) == self.salt)
     }
 
@@ -141,20 +164,6 @@ impl Table {
 
     pub fn is_dead(&self, member: u64) -> bool {
         self.pool.memory.is_dead(member)
-    }
-
-    /// Only for a table that `is_own`.
-    #[inline(always)]
-    pub fn count(&self, count: Count, amount: u64) {
-        self.tally.add(count, amount);
-    }
-
-    pub fn totals(&self) -> [u64; 4] {
-        self.limit().map(Limit::totals).unwrap_or_default()
-    }
-
-    pub fn evicted(&self) -> u64 {
-        self.limit().map_or(0, |limit| limit.get(Field::Evicted))
     }
 
     /// When the aligned window that is open at `now` ends, given the calendar's word for it.

@@ -56,6 +56,7 @@ def test_a_waiter_that_has_gone_is_passed(peers, fate):
     first("arrive()")
     second("arrive()")
     os.kill(first.pid, fate)
+    os.waitid(os.P_PID, first.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     holder("limiter.release()")
     assert second("served()") == [1]
 

@@ -52,5 +52,5 @@ def test_the_catalogue_lists_named_limits(peer):
     peer("login = SlidingLog(1, 60); login.try_acquire_many([0, 0, 0])")
     peer("(lambda: SlidingLog(1, 9))().hit()")
     peer("from tidegate._stores.host.segments import attach")
-    [(name, policy, counts)] = peer("attach(None).pool.catalogue()")
-    assert (name, policy, counts) == ("peer:login", "SlidingLog(limit=1, window=60)", [1, 2, 0, 0])
+    [(name, counts)] = peer("[(it.name, it.counts) for it in attach(None).pool.catalogue(False)]")
+    assert (name, counts) == ("peer:login", [1, 2, 0, 0, 0, 0])

@@ -44,10 +44,17 @@ class Guard:
         self.limiter = limiter
         self._key = key.strip() if isinstance(key, str) else key
         self._cost = cost
-        self._patience = Patience(wait, observer.dry_run)
+        self._patience = Patience(wait)
+        self._rehearsal = Patience(wait, dry_run=True)
         self.observer = observer
         self._may_sleep = wait is not False or any(it.paces for it in limiter._policies)
+        if observer.dry_run:
+            for _, member in limiter._members:
+                member.annotate(dry_run=True)
         hand_to_decorator(limiter._members, self._key)
+
+    def patience(self) -> Patience:
+        return self._rehearsal if self.observer.rehearses(self.limiter) else self._patience
 
     def wrap(self, function: Any, /) -> Any:
         if isinstance(function, classmethod | staticmethod):
@@ -94,7 +101,8 @@ class Guard:
                 key_of, parameters = _argument_reader(function, key_of), ANY_PARAMETERS
         cost = "$cost_of(*args, **kwargs)" if callable(self._cost) else "$cost_of"
         cost = repr(self._cost) if type(self._cost) is int else cost
-        return Shape(kind, parameters, key, cost, self.limiter._holds_permits), {
+        patience = "$guard.patience()" if self.observer.dry_run else "$patience"
+        return Shape(kind, parameters, key, cost, patience, self.limiter._holds_permits), {
             "key_of": key_of,
             "cost_of": self._cost,
             "patience": self._patience,

@@ -50,16 +50,16 @@ def parameters_of(function: FunctionType) -> Parameters:
 _UNMET = """\
 if ($unmet := {attempt}) is not None:
     if $unmet.__class__ is $guard.Grant:
-        $unmet = {drive}($guard.observer.wait($guard.{driver}, $unmet))
-    if $unmet is not None and not $unmet:
+        $unmet = {drive}($guard.observer.wait($guard.{driver}, $guard.limiter, $unmet))
+    if $unmet is not None:
         if $rest := $guard.observer.report($guard.limiter, {key}, $unmet):
             {drive}($rest)
-        if not $guard.observer.dry_run:
+        if not ($unmet or $guard.observer.dry_run and $guard.observer.rehearses($guard.limiter)):
             raise $guard.refusal_error($unmet)
 {run}
 """
 _HOLD = """\
-$grant = $hold({key}, {cost}, timeout=$patience)
+$grant = $hold({key}, {cost}, timeout={patience})
 try:
 {body}finally:
     {leave}
@@ -104,12 +104,13 @@ _HELPERS = {
 
 
 class Shape(NamedTuple):
-    """All that a wrapper's code depends on. `key` and `cost` are expressions."""
+    """All that a wrapper's code depends on. `key`, `cost` and `patience` are expressions."""
 
     kind: Kind
     parameters: Parameters
     key: str
     cost: str
+    patience: str
     holds_permits: bool
 
 
@@ -155,7 +156,9 @@ def _source(shape: Shape) -> str:
             arguments[name] = f"${name}"
     key, cost = arguments.values()
     body = _UNMET.format(
-        attempt="$grant._try()" if shape.holds_permits else f"$begin({key}, {cost}, $patience)",
+        attempt="$grant._try()"
+        if shape.holds_permits
+        else f"$begin({key}, {cost}, {shape.patience})",
         key=key,
         drive="await " if is_async else "$guard.finish",
         driver="awaiting" if is_async else "blocking",
@@ -164,6 +167,8 @@ def _source(shape: Shape) -> str:
     if shape.holds_permits:
         leave = "if $rest := $grant._leave(): await $run($AWAITING, $rest)"
         leave = leave if is_async else "$grant.__exit__(None, None, None)"
-        body = _HOLD.format(**arguments, body=indent(body, "    "), leave=leave)
+        body = _HOLD.format(
+            **arguments, patience=shape.patience, body=indent(body, "    "), leave=leave
+        )
     header = f"{'async ' * is_async}def wrapper({shape.parameters.declared}):\n"
     return header + indent("".join(lines) + body, "    ")

@@ -33,7 +33,7 @@ class Refusal(NamedTuple):
 
 
 class Observer:
-    """Reports refusals. Whoever gets one back turns the call away unless `dry_run` is set."""
+    """Reports refusals. Whoever gets one back turns the call away unless it `rehearses`."""
 
     def __init__(self, on_refusal: Callable[[Refusal], object] | None, dry_run: bool) -> None:
         if on_refusal is not None and not callable(on_refusal):
@@ -43,15 +43,22 @@ class Observer:
         self.on_refusal = on_refusal
         self.dry_run = dry_run
 
-    async def wait(self, driver: Driver, grant: Grant) -> Decision | None:
+    def rehearses(self, limiter: Limiter) -> bool:
+        """Whether the program declares a dry run, which no operator has ended."""
+        return self.dry_run and not limiter._is_enforced()
+
+    async def wait(self, driver: Driver, limiter: Limiter, grant: Grant) -> Decision | None:
         """Fill a grant, or return the decision that left it empty.
 
-        That is a refusal, except in a dry run whose store has failed.
+        That is a refusal, except in a dry run whose store has failed. A call that only an
+        operator's dry run lets pass fills its grant, and returns its decision too.
         """
         try:
-            return await Waiter(grant, driver).wait()
+            refusal = await Waiter(grant, driver).wait()
+            is_rehearsed = refusal is None and grant.decision._rehearsed is not None
+            return grant.decision if is_rehearsed else refusal
         except StoreUnavailable:
-            if not self.dry_run:
+            if not self.rehearses(limiter):
                 raise
             call = grant._call()
             limit = min(part.budget.policy.limit for part in call.parts)
@@ -61,15 +68,20 @@ class Observer:
         self, limiter: Limiter, key: Key, decision: Decision, request: object = None
     ) -> Coroutine[Any, Any, None] | None:
         """Log a refusal and call `on_refusal`. If that is async, returns what is left to await."""
-        level = _INFO if self.dry_run else _DEBUG
+        dry_run = self.dry_run and self.rehearses(limiter)
+        if decision:
+            if (rehearsed := decision._rehearsed) is None:
+                return None
+            decision, dry_run = rehearsed, True
+        level = _INFO if dry_run else _DEBUG
         if self._logger.isEnabledFor(level):
-            verb = "would have refused" if self.dry_run else "refused"
+            verb = "would have refused" if dry_run else "refused"
             message = "%r %s a call; retry after %.6g s"
             self._logger.log(level, message, limiter, verb, decision.retry_after)
         if self.on_refusal is None:
             return None
         try:
-            result: Any = self.on_refusal(Refusal(limiter, key, decision, self.dry_run, request))
+            result: Any = self.on_refusal(Refusal(limiter, key, decision, dry_run, request))
         except Exception as error:
             _log_failure(error)
             return None

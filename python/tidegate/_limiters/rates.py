@@ -10,7 +10,7 @@ from .._native import Policy
 
 _SECOND = 10**9
 _DAY = 86_400 * _SECOND
-_NANOS_BY_UNIT = {
+NANOS_BY_UNIT = {
     spelling: nanos
     for spellings, nanos in (
         ("ms msec msecs millisecond milliseconds", 10**6),
@@ -47,13 +47,13 @@ def parse_rates(text: str) -> tuple[Policy, ...]:
         if not match:
             comma = re.search("[0-9],[0-9]", plain)
             raise invalid_rate(text, "a comma separates rates, so write 1.5" if comma else "")
-        if match[4] not in _NANOS_BY_UNIT:
+        if match[4] not in NANOS_BY_UNIT:
             raise invalid_rate(text, f"{match[4]!r} is not a unit of time")
         if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", match[1]) and not match[2]:
             raise invalid_rate(text, f"{match[1]} could be thousands or a fraction")
         # 1.5 a second is 3 in 2 seconds.
         units, stretch = _ratio(match[1], _MULTIPLES[match[2]])
-        nanos, parts = _ratio(match[3] or "1", stretch * _NANOS_BY_UNIT[match[4]])
+        nanos, parts = _ratio(match[3] or "1", stretch * NANOS_BY_UNIT[match[4]])
         limits[nanos // parts] = min(units, limits.get(nanos // parts, units))
     try:
         return tuple(Policy("sliding_log", (n, window / _SECOND)) for window, n in limits.items())

@@ -10,12 +10,11 @@ from .._stores.dispatch import run
 from .waiting import Waiter
 
 
-async def enter(driver: Driver, unmet: Grant | Decision) -> Grant:
+async def enter(driver: Driver, unmet: Grant | Decision) -> None:
     """Wait until a grant is filled, or raise its refusal."""
     refusal = await Waiter(unmet, driver).wait() if isinstance(unmet, Grant) else unmet
-    if refusal is not None:
+    if refusal is not None and not refusal:
         raise refusal_error(refusal)
-    return unmet  # type: ignore[return-value]  # `cast` is a call, in which an interrupt can land.
 
 
 async def enter_awaiting(grant: Grant) -> Grant:
@@ -27,7 +26,9 @@ async def enter_awaiting(grant: Grant) -> Grant:
         if not was_held:
             grant._leave()
         raise
-    return grant if unmet is None else await enter(AWAITING, unmet)
+    if unmet is not None:
+        await enter(AWAITING, unmet)
+    return grant
 
 
 async def decide(driver: Driver, call: Call) -> Decision:

@@ -42,7 +42,7 @@ class Waiter:
         self._held_up: tuple[int, Ticket] | None = None
         self._ticket: Ticket | None = None
         self._turn: Turn | None = None
-        self._waited = False
+        self._slept_since: int | None = None
         self._decided_at = 0
 
     async def wait(self) -> Decision | None:
@@ -51,7 +51,8 @@ class Waiter:
             decisions = await self._take()
             while all(decisions) and not await self._keep_turn(decisions):
                 decisions = await self._take()
-            if not (decision := self._call.conclude(decisions, self._waited)):
+            waited = real_nanos() - self._slept_since if self._slept_since else None
+            if not (decision := self._call.conclude(decisions, waited)):
                 return decision
             self._grant._fill(self._call, decisions)
         except BaseException:
@@ -129,7 +130,7 @@ class Waiter:
                 each.rest(rest)
             until = self._decided_at + wait if wait else FOREVER
             pairs, lateness = zip(self._parts, decisions, strict=True), self._driver.lateness
-            punctual = any(it._suffers_from(part.budget.policy, lateness) for part, it in pairs)
+            punctual = any(it._suffers_from(part.policy, lateness) for part, it in pairs)
             await self._sleep(until, poll, punctual=punctual)
 
     async def _poll_behind_others(self, ticket: Ticket, poll: float) -> float:
@@ -185,9 +186,11 @@ class Waiter:
         )
 
     async def _refusal_if_hopeless(self, units_ahead: int) -> list[Decision] | None:
-        if not self._bounded and all(p.cost <= p.budget.policy.limit for p in self._parts):
+        if not self._bounded and all(p.cost <= p.policy.limit for p in self._parts):
             return None
         decisions = await self._ask(Op.PEEK)
+        if self._call.is_lenient:
+            return None
         if not all(decisions) and self._is_settled(decisions):
             return decisions
         wait = await self._least_wait(units_ahead, decisions[0])
@@ -195,7 +198,7 @@ class Waiter:
 
     async def _least_wait(self, units_ahead: int, now: Decision) -> int:
         """The soonest that the first part, whose units the queue counts, can have its turn."""
-        policy, cost = self._parts[0].budget.policy, self._parts[0].cost
+        policy, cost = self._parts[0].policy, self._parts[0].cost
         units = units_ahead + cost
         if not cost or not policy.period_nanos:
             return 0
@@ -227,7 +230,7 @@ class Waiter:
 
         If `punctual`, the last stretch is spent yielding and not on a timer.
         """
-        self._waited = True
+        self._slept_since = self._slept_since or real_nanos()
         if heed_timeout and self._bounded:
             until = min(until, self._deadline)
             poll = min(poll, (self._real_deadline - real_nanos()) / 1e9)

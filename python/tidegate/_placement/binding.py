@@ -1,13 +1,17 @@
 """Turns a limiter's members into the tables and stores that serve it."""
 
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from .._native import Binding, Budget, Owner, Policy, Table
 from .._stores.host.store import SERVER_STORE
-from .._stores.remote import RemoteStore
+from .._stores.notes import marks_of
 from .._stores.store import Filing, LocalStore, MemoryStore, Store
 from .members import Member, Members
 from .settings import PROCESS
+
+if TYPE_CHECKING:
+    from .._stores.remote import RemoteStore
 
 _THIS_PROCESS = MemoryStore()
 _tallies: WeakKeyDictionary[object, Owner] = WeakKeyDictionary()
@@ -45,29 +49,53 @@ def _budget(member: Member) -> tuple[Budget, Table, Store]:
 def _look_up(member: Member) -> tuple[Budget, Table, Store]:
     policy, placement, sandbox = member.policy, member.placement, PROCESS.sandbox
     clock = placement.clock or (sandbox.clock if sandbox else None)
-    filing = Filing(member.identity, placement.name, policy, clock is not None)
+    notes = member.notes._replace(is_automatic=placement.automatic)
+    filing = Filing(
+        member.identity, placement.name, policy, clock is not None, notes, member.routes
+    )
+
+    def budget_on(table: Table, url: str = "", **more: Any) -> Budget:
+        marks = marks_of(placement.name, policy, url) if placement.name else None
+        return Budget(policy, table, clock, marks=marks, is_by_route=notes.per_route, **more)
+
     if memory := _stand_in():
         namespace = placement.store._namespace if placement.store else id(placement.clock)
         table, _ = memory._table(filing.at(namespace))
         policy = Policy("off", (policy.limit,)) if PROCESS.switched_off else policy
-        return Budget(policy, table, clock), table, memory
+        return budget_on(table), table, memory
     store, former = placement.home, member.former_identity
     if store is None:
         store, table = _private_table(member, filing)
-        budget = Budget(policy, table, clock)
-    elif isinstance(store, RemoteStore):
+        budget = budget_on(table)
+    elif not isinstance(store, LocalStore):
+        store = cast("RemoteStore", store)
         placement.checked()
         # This host's stand-in keeps the counts, and the limit itself during an outage.
-        table, _ = SERVER_STORE._table(filing.at(store._namespace))
-        stored, leasing = store._stored(filing, former), store._leasing(filing)
-        budget = Budget(policy, table, clock, False, store, stored, leasing)
+        stand_in = filing.at(store._namespace)._replace(notes=notes._replace(store=store._url))
+        table, _ = SERVER_STORE._table(stand_in)
+        stored, leasing = store._stored(filing, table, former), store._leasing(filing)
+        budget = budget_on(table, store._url, store=store, stored=stored, leasing=leasing)
         SERVER_STORE._migrate(former and f"{former}@{store._namespace}", budget, filing)
     else:
-        assert isinstance(store, LocalStore)
         table, degraded = store._table(filing)
-        budget = Budget(policy, table, clock, degraded)
+        budget = budget_on(table, degraded=degraded)
         store._migrate(former, budget, filing)
     return budget, table, store
+
+
+def list_route(members: Members, method: str, route: str) -> list[Table]:
+    """Tell operators of a route that is counted apart, for as long as the tables are kept.
+
+    A remote store hears of it with the host's figures.
+    """
+    tables = []
+    for _, member in members:
+        name, store = member.placement.name, _stand_in() or member.placement.home
+        if isinstance(store, LocalStore):
+            notes = member.notes._replace(route=f"{method} {route}")
+            filing = Filing(f"route/{notes.route}/{name}", name, member.policy, notes=notes)
+            tables.append(store._table(filing)[0])
+    return tables
 
 
 def _stand_in() -> MemoryStore | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 from .._native import Budget, Owner, Policy, rebind_all
 from .._stores.host.server import settle_server
 from .._stores.host.store import SERVER_STORE
+from .._stores.notes import Notes
 from .._stores.store import MemoryStore, Store, checked_name
 from .._stores.urls import as_store
 from .clock import ManualClock
@@ -64,7 +65,17 @@ class Placement(NamedTuple):
 class Member:
     """A limiter has one, and an `AllOf` those of its limiters. Only this package moves one."""
 
-    __slots__ = ("budget", "filed_as", "is_alone", "made_in", "owner", "placement", "policy")
+    __slots__ = (
+        "budget",
+        "filed_as",
+        "is_alone",
+        "made_in",
+        "notes",
+        "owner",
+        "placement",
+        "policy",
+        "routes",
+    )
 
     def __init__(self, policy: Policy, placement: Placement) -> None:
         self.policy = policy
@@ -77,6 +88,14 @@ class Member:
         self.is_alone = False
         #: The function that made it at start-up, until it is handed on.
         self.made_in: CodeType | None = None
+        self.notes = Notes()
+        self.routes: Collection[tuple[str, str]] = ()
+
+    def annotate(self, **notes: Any) -> None:
+        """Tell the catalogue how it is used."""
+        before, self.notes = self.notes, self.notes._replace(**notes)
+        if self.budget and before != self.notes:
+            rebind_all()
 
     def move(self, placement: Placement) -> None:
         before, self.placement = self.placement, placement.checked()

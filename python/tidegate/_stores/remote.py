@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from os import getpid
 from typing import Any, NamedTuple, Protocol
 
 from .._base.driver import AWAITING, BLOCKING, Driver, T, finish, running_trio
-from .._native import Call, Decision, Op, Part, Refusals, StoreUnavailable
+from .._native import Call, Decision, Op, Part, Refusals, StoreUnavailable, Table
 from .breaker import Failure
 from .dispatch import revoke_here, run
 from .fallback import decide_without_store, stand_in_receipt
 from .groups import GroupOf, run_in_groups
+from .liaison import Courier, Liaison, Stored
+from .settings import Change, Setting
 from .store import Filing, Store
 
 #: The argument is how long a refund or reset on another host can go unnoticed, in seconds.
@@ -29,8 +31,24 @@ class Split(NamedTuple):
 Reply = list[Decision] | Failure | Split
 
 
+class Catalogue(Courier, Protocol):
+    """An operator's side of what hosts report. Each method may raise `StoreUnavailable`."""
+
+    def listed(self) -> list[tuple[bytes, str, bytes]]:
+        """For each host's entry, the oldest first: what `_listed` takes, its text and figures."""
+
+    def change_settings(self, change: Change) -> list[Setting]:
+        """Returns them as they then are."""
+
+    def keys_of(self, stored: Any) -> Iterable[bytes]:
+        """The fingerprints of a limit's keys. Some may come more than once."""
+
+
 class Backend(Protocol):
     """One process's way to the server. With the blocking driver, its coroutines never suspend."""
+
+    @property
+    def catalogue(self) -> Catalogue: ...
 
     async def decide(self, driver: Driver, call: Call) -> Reply:
         """Answer a `PEEK` or a `TAKE`, which spends on every part or on none."""
@@ -48,14 +66,28 @@ class Backend(Protocol):
 
 
 class RemoteStore(Store):
-    """A subclass fills in the first two methods. This host keeps a stand-in for each limit."""
+    """A subclass fills in the first methods. This host keeps a stand-in for each limit."""
+
+    #: What reaches it, but for a login.
+    _url: str
 
     def _open(self) -> Backend:
         raise NotImplementedError
 
-    def _stored(self, filing: Filing, former_identity: str | None) -> object:
-        """What to keep as `Budget.stored` for one limit."""
+    def _stored(self, filing: Filing, table: Table, former_identity: str | None) -> Stored:
         raise NotImplementedError
+
+    def _listed(self, filing: Filing, handle: bytes) -> Stored:
+        """`_stored` for an operator, who knows a limit only from the catalogue."""
+        raise NotImplementedError
+
+    def _for_an_operator(self) -> RemoteStore:
+        """The same store, but patient, and with no fallback."""
+        raise NotImplementedError
+
+    def _segments_beside(self) -> list[Any]:
+        """The files in which this host has those of its limits that need not last."""
+        return []
 
     def _leasing(self, filing: Filing) -> tuple[int, int, int, bool] | None:
         """How it lends permits: see `Leasing` in src/python/leases.rs."""
@@ -68,7 +100,8 @@ class RemoteStore(Store):
 
     def _start_backend(self) -> None:
         self._pid, self._current = getpid(), self._open()
-        self._end_backend = weakref.finalize(self, _close, self._pid, self._current)
+        self._liaison = Liaison(self._current.catalogue, self._url)
+        self._end_backend = weakref.finalize(self, _close, self._pid, self._current, self._liaison)
         self._end_backend.atexit = False
 
     def _backend(self) -> Backend:
@@ -88,20 +121,29 @@ class RemoteStore(Store):
             return await _on_a_thread(self._run(BLOCKING, call))
         if not call.decides:
             return await self._change(driver, call)
-        if not call.turn and (refused := RECENT_REFUSALS.recall(call)):
-            return refused
-        reply = await self._backend().decide(driver, call)
-        if isinstance(reply, list):
-            call.mirror(decisions := reply)
-        else:
-            decisions = await self._recover(driver, call, reply)
-        RECENT_REFUSALS.note(call, decisions)
+        backend, liaison, parts = self._backend(), self._liaison, call.parts
+        if liaison.is_stale():
+            await liaison.poll(driver, parts)
+        if call.is_off:
+            decisions = call.decide_by_rule(True, 0)
+        elif call.turn or not (decisions := RECENT_REFUSALS.recall(call) or []):
+            reply = await backend.decide(driver, call)
+            if isinstance(reply, list):
+                call.mirror(decisions := reply)
+            else:
+                decisions = await self._recover(driver, call, reply)
+            RECENT_REFUSALS.note(call, decisions)
+        liaison.note(parts)
         return decisions
 
     async def _take_many(self, driver: Driver, calls: Sequence[Call]) -> list[Reply]:
         if driver is AWAITING and running_trio():
             return await _on_a_thread(self._take_many(BLOCKING, calls))
-        replies = await self._backend().take_many(driver, calls)
+        backend, liaison = self._backend(), self._liaison
+        if liaison.is_stale():
+            await liaison.poll(driver, calls[0].parts)
+        replies = await backend.take_many(driver, calls)
+        liaison.note(calls[0].parts)
         for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
             if isinstance(reply, list):
                 call.mirror(reply)
@@ -114,7 +156,8 @@ class RemoteStore(Store):
         """Decide a call that the server did not."""
         if isinstance(reply, Split):
             return await run_in_groups(run, driver, call, reply.group_of)
-        self._raise_unless_ridden_out(reply)
+        if not call.is_lenient:
+            self._raise_unless_ridden_out(reply)
         return decide_without_store(self._on_error, call)
 
     async def _change(self, driver: Driver, call: Call) -> list[Decision]:
@@ -138,6 +181,7 @@ class RemoteStore(Store):
                 # A pause holds on this host through a later outage, and a reset ends it here too.
                 is_copied = call.op in (Op.PAUSE, Op.UNPAUSE, Op.RESET)
                 (call if is_copied else call.replace(parts=[*failures])).run_here()
+        self._liaison.note(call.parts)
         if call.op not in (Op.CHARGE, Op.PAUSE):
             call.wake_waiters()
         return []
@@ -156,6 +200,7 @@ async def _on_a_thread(blocking: Coroutine[Any, Any, T]) -> T:
     return result
 
 
-def _close(pid: int, backend: Backend) -> None:
+def _close(pid: int, backend: Backend, liaison: Liaison) -> None:
     if pid == getpid():  # In a forked child, its event loops and threads are the parent's.
+        liaison.close()
         backend.close()

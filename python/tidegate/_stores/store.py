@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple, NoReturn
+from weakref import WeakSet
 
 from .._native import MOST_KEYS, Budget, Policy, Pool, Table
+from .notes import Notes, describe, listed_name
 
 DEFAULT_MAX_KEYS = 4_000_000
 
@@ -17,6 +20,9 @@ class Filing(NamedTuple):
     name: str | None = None
     policy: Policy | None = None
     is_manual: bool = False
+    notes: Notes = Notes()
+    #: The methods and routes that this process has served, if keys are counted by route.
+    routes: Collection[tuple[str, str]] = ()
 
     def at(self, namespace: object) -> Filing:
         """For a table that stands in for the one in another store."""
@@ -40,6 +46,11 @@ class LocalStore(Store):
         if not 1 <= max_keys <= MOST_KEYS or max_keys % 1:
             raise ValueError(f"max_keys must be a whole number from 1 to {MOST_KEYS:,}")
         self._max_keys = int(max_keys)
+        LOCAL_STORES.add(self)
+
+    def _pools(self) -> list[Pool]:
+        """Those that it has limits in."""
+        raise NotImplementedError
 
     def _table(self, filing: Filing) -> tuple[Table, bool]:
         """A limit's table, and whether it falls short of this store's reach."""
@@ -50,8 +61,12 @@ class LocalStore(Store):
 
     def _table_in(self, pool: Pool, filing: Filing) -> Table:
         identity = filing.identity.encode(errors="surrogatepass")
-        name = filing.name.encode(errors="replace") if filing.name else None
-        return pool.table(identity, name, filing.policy, filing.is_manual, self._max_keys)
+        name, policy = filing.name, filing.policy
+        text = f"{describe(policy, filing.notes)}\n{listed_name(name)}" if name and policy else ""
+        return pool.table(identity, text, policy, filing.is_manual, self._max_keys)
+
+
+LOCAL_STORES: WeakSet[LocalStore] = WeakSet()
 
 
 class MemoryStore(LocalStore):
@@ -64,6 +79,9 @@ class MemoryStore(LocalStore):
 
     def _table(self, filing: Filing) -> tuple[Table, bool]:
         return self._table_in(self._pool, filing), False
+
+    def _pools(self) -> list[Pool]:
+        return [self._pool]
 
     def __repr__(self) -> str:
         return f"MemoryStore(max_keys={self._max_keys})"

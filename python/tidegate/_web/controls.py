@@ -8,8 +8,9 @@ from .._limiters.calls import Usage
 from .._limiters.classes import Limiter
 from .._limiters.slow_path import change
 from .._native import Op, to_nanos
+from .._placement.known_keys import keys_known_as
 from .._stores.dispatch import run
-from .keys import data_of, keys_known_as
+from .keys import data_of
 from .limit import Limit
 from .transaction import TRANSACTION
 
@@ -79,7 +80,7 @@ class Controls:
             if data and ("headers" in data or "REQUEST_METHOD" in data):
                 budgets += filter(None, [await limit.budget_of(driver, given)])
             else:
-                budgets += limit.budgets_of(keys_known_as(given, limit.key, limit.settings)[-1])
+                budgets += limit.budgets_of(keys_known_as(given, limit.notes)[-1])
         return [usage for limiter, key in budgets for usage in await limiter._usage(driver, key)]
 
     async def _change(self, driver: Driver, op: Op, known: Key, nanos: int = 0) -> None:
@@ -87,7 +88,7 @@ class Controls:
         # One client's key must not pause, or reset, a budget that everybody shares.
         if not (matching := [it for it in limits if (it.key is None) == (known is None)]):
             raise ValueError("a key is needed" if known is None else "this limit has no keys")
-        clients = [(it, keys_known_as(known, it.key, it.settings)) for it in matching]
+        clients = [(it, keys_known_as(known, it.notes)) for it in matching]
         for limit, keys in clients:
             for client in keys:
                 await limit.pauses.change(driver, op, client, nanos)

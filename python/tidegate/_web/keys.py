@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from ipaddress import ip_network
 from typing import Any
 from urllib.parse import parse_qs
 
 from .._base.types import Key
 from .._limiters.classes import Limiter
-from .._native import Proxies
+from .._placement.known_keys import one_spelling
 from .._placement.proxies import header_name
 from .._placement.settings import PROCESS
 from .frameworks import ASGI, WSGI, Framework
@@ -57,30 +56,22 @@ def read_address(framework: Framework, data: Any, request: Any, settings: Settin
     )
 
 
-def keys_known_as(known: Key, option: object, settings: Settings) -> list[Key]:
-    """The keys under which a limit with that `key` option counts what an operator calls `known`."""
-    if not isinstance(option, str) and option is not client_ip:
-        return [known] if option is not None else [None]
-    text, source = str(known).strip(), "".join(str(option).lower().split())
-    try:
-        ip_network(text, strict=False)
-    except ValueError:
-        address = None
-    else:
-        prefixes = settings.ipv4_prefix, settings.ipv6_prefix
-        address = Proxies().client_key(prefixes, "", (text.partition("/")[0], ""))
-    if source == "ip" or option is client_ip:
-        if address is None and text != "unknown":
-            raise ValueError("this limit counts by address, and that key is not one")
-        return [address or text]
-    value = _one_spelling(text) if source.endswith("authorization") else text
-    return [value, ("ip", address)] if address else [value]
-
-
-def _one_spelling(credentials: str | None) -> str | None:
-    """Servers take the scheme in any case, and any spacing after it."""
-    scheme, *rest = (credentials or "").split() or [""]
-    return " ".join([scheme.capitalize(), *rest]) if rest else credentials
+def keyed_by(option: object) -> str:
+    """What `Notes` calls a `key` option."""
+    if option is None or option is client_ip:
+        return "ip" if option else "none"
+    if not isinstance(option, str):
+        return "callable"
+    source = "".join(option.lower().split())
+    if source == "ip" or source.startswith(("header:", "query:")):
+        return (
+            source
+            if source == "ip"
+            else "authorization"
+            if source.endswith("authorization")
+            else "header"
+        )
+    return "parameter"
 
 
 def key_reader(key: object, framework: Framework) -> KeyReader:
@@ -94,7 +85,7 @@ def key_reader(key: object, framework: Framework) -> KeyReader:
         return read_address
     if source.lower() == "header" and re.fullmatch(r"[\w-]+", name, re.ASCII):
         if (header := header_name(name)).endswith("authorization"):
-            return _or_address(lambda data: _one_spelling(framework.header(data, header)))
+            return _or_address(lambda data: one_spelling(framework.header(data, header)))
         return _or_address(lambda data: framework.header(data, header))
     if source.lower() == "query" and name:
         return _or_address(lambda data: _query_parameter(framework, data, name))

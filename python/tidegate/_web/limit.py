@@ -14,13 +14,23 @@ from .._guarding.callables import check_plain_function
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter, as_limiter
 from .._native import Decision, Grant, Patience
+from .._placement.binding import list_route
 from .._placement.members import Placement
 from .._placement.names import Site
 from .._placement.rules import hand_to_web, place_of_choices
 from .._placement.words import target_text
+from .._stores.notes import Notes
 from .choices import Choices
 from .frameworks import Framework
-from .keys import client_ip, data_of, key_reader, parameter_named, unknown_parameter, within_route
+from .keys import (
+    client_ip,
+    data_of,
+    key_reader,
+    keyed_by,
+    parameter_named,
+    unknown_parameter,
+    within_route,
+)
 from .options import (
     DEFAULT_SETTINGS,
     KNOWN_METHODS,
@@ -37,6 +47,8 @@ from .selection import Selection
 from .transaction import TRANSACTION, Tentative, Transaction
 from .undecided import Undecided
 
+_SECRET = {"header": True, "authorization": True}
+
 
 class Limit:
     """Checks its options when built, so that a mistake is an error at start-up."""
@@ -52,7 +64,8 @@ class Limit:
         self._last_settings = (DEFAULT_SETTINGS, replace(DEFAULT_SETTINGS, **self._overrides))
         self.count_if = status_test(option("count_if"))
         self.observer = Observer(option("on_refusal"), option("dry_run", False))
-        self._patience = Patience(option("wait", False), self.observer.dry_run)
+        self._patience = Patience(option("wait", False))
+        self._rehearsal = Patience(option("wait", False), dry_run=True)
         if not framework.always_async:
             check_plain_function("on_refusal", option("on_refusal"))
         self.per_message = checked_flag("per_message", option("per_message", False))
@@ -66,6 +79,9 @@ class Limit:
         self._set_key(option("key", "ip"), option("per_route", False))
         self._cost_varies = self._varies("cost", option("cost"))
         self._cost: Cost = 1 if self._cost_varies else option("cost", 1)
+        #: The methods and routes that this process has served with `per_route`.
+        self.routes: set[tuple[str, str]] = set()
+        self._listed_routes: dict[object, object] = {}
         target = target_text(as_list(option("methods")), as_list(option("paths")))
         self._set_limiter(option, site and site.within(target))
         self.pauses = Pauses(self.limiter, self._choices)
@@ -73,8 +89,6 @@ class Limit:
         self._waits = option("wait", False) is not False
         #: Whether a client's usage is spread over keys or limiters that a pause cannot all name.
         self._is_spread = bool(self._per_route or self._choices)
-        #: The methods and routes that this process has served with `per_route`.
-        self.routes: set[tuple[str, str]] = set()
 
     def _varies(self, name: str, value: object) -> bool:
         """Whether `value` is worked out for each request. If so, it is kept under `name`."""
@@ -98,7 +112,7 @@ class Limit:
 
     def _set_key(self, key: object, per_route: object) -> None:
         #: The `key` option, with "user" as it was written.
-        self.key = key
+        self.key, self._keyed_by = key, keyed_by(key)
         if isinstance(key, str):
             key = self._framework.named_keys.get(key.strip().lower(), key)
         varies = key is not client_ip and self._varies("key", key)
@@ -122,13 +136,13 @@ class Limit:
             key = None
         #: None if the limit is chosen for each request.
         self.limiter: Limiter | None = None
-        self._choices = None
+        self._choices, self._is_placed = None, site is not None
         if self._varies("limit", limit):
             if bucket != (None, None, None):
                 raise TypeError("give either a limit or rate= and capacity=, not both")
             if site:
                 source = getattr(limit, "dependency", limit)
-                self._choices = Choices(place_of_choices(given, site, source, key))
+                self._choices = Choices(place_of_choices(given, site, source, key), self._annotate)
             if not isinstance(self._cost, Mapping):
                 as_limiter("1/s", Placement()).hold(None, self._cost)  # Checks the cost.
             return
@@ -137,7 +151,19 @@ class Limit:
         self._check_fit(limiter)
         if site:
             hand_to_web(limiter._members, site, key)
+            self._annotate(limiter)
         self.limiter = limiter
+
+    @property
+    def notes(self) -> Notes:
+        prefixes = self.settings.ipv4_prefix, self.settings.ipv6_prefix
+        return Notes(self._keyed_by, *prefixes, bool(self._per_route), self._choices is not None)
+
+    def _annotate(self, limiter: Limiter) -> None:
+        notes = {**self.notes._asdict(), "dry_run": self.observer.dry_run}
+        for _, member in limiter._members:
+            member.routes = self.routes
+            member.annotate(**notes)
 
     def _check_fit(self, limiter: Limiter) -> None:
         if self.count_if and not any(it.can_refund for it in limiter._policies):
@@ -161,6 +187,8 @@ class Limit:
         if known is not defaults:
             settings = replace(defaults, **self._overrides) if self._overrides else defaults
             self._last_settings = (defaults, settings)
+            if self.limiter and self._is_placed:
+                self._annotate(self.limiter)
         return settings
 
     @property
@@ -213,11 +241,15 @@ class Limit:
             client = self._read_key(framework, data, request, settings)
         key = self._within_route(limiter, client, data, request) if self._per_route else client
 
-        grant = limiter.hold(key, cost, timeout=self._patience)
+        rehearses = self.observer.dry_run and self.observer.rehearses(limiter)
+        origin = data if self._keyed_by == "callable" else _SECRET.get(self._keyed_by)
+        grant = limiter._hold_for(
+            key, cost, self._rehearsal if rehearses else self._patience, origin
+        )
         paused = await self.pauses.refusal(driver, client, chosen) if self._is_spread else None
-        unmet = grant._try() if paused is None else paused
+        unmet = grant._try() if paused is None else grant._call().conclude([paused])
         if type(unmet) is Grant:
-            unmet = await self.observer.wait(driver, grant)
+            unmet = await self.observer.wait(driver, limiter, grant)
             if (
                 unmet is None
                 and self._waits
@@ -228,12 +260,16 @@ class Limit:
                 await transaction.undo(driver)
                 return False
         # Clients cannot tell that a dry run is there.
-        style = None if self.observer.dry_run else settings.headers
+        style = None if rehearses else settings.headers
         if style == "ietf":
             transaction.policies = (*(transaction.policies or ()), *limiter._policies)
         if unmet is not None:
-            return await self._refuse(driver, request, transaction, limiter, key, unmet, style)
+            goes_on = await self._refuse(driver, request, transaction, limiter, key, unmet, style)
+            if not goes_on or unmet._rehearsed is None:
+                return goes_on
         transaction.latest = decision = grant.decision
+        if decision._is_lenient:
+            style = None
         transaction.spends += ((self, grant, limiter, key),)
         if limiter._holds_permits:
             transaction.holds_permits = True
@@ -261,12 +297,12 @@ class Limit:
             decision = self._undecided.softened(limiter, key, decision)
         transaction.latest = decision
         public = self._framework.public(request)
-        if not self.observer.dry_run:
+        if not (goes_on := bool(decision) or self.observer.rehearses(limiter)):
             transaction.note(decision, style)
             await transaction.undo(driver)
-        if not decision and (rest := self.observer.report(limiter, key, decision, public)):
+        if rest := self.observer.report(limiter, key, decision, public):
             await rest
-        return self.observer.dry_run
+        return goes_on
 
     async def budget_of(self, driver: Driver, request: Any) -> tuple[Limiter, Key] | None:
         """What a request spends, whether or not this limit is on its route. None for no limit."""
@@ -311,5 +347,9 @@ class Limit:
         else:
             spellings = (framework.path(data), *framework.other_paths(data))
             route = next(filter(None, map(self.selection.paths.find, spellings)), "")
-        self.routes.add((method, route))
+        if (
+            served := (limiter._members[0][1].placement.name, method, route)
+        ) not in self._listed_routes:
+            self.routes.add((method, route))
+            self._listed_routes[served] = list_route(limiter._members, method, route)
         return within_route(limiter, key, method, route)

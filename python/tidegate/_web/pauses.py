@@ -9,11 +9,10 @@ from .._base.driver import Driver
 from .._base.types import Key
 from .._limiters.classes import Limiter
 from .._native import PAUSED, Decision, Op
+from .._placement.known_keys import ANYBODY
 from .._stores.dispatch import run
 from .choices import Choices
 
-#: Paused until the last pause ends, so that a remote store is asked nothing while there is none.
-_ANYBODY = ("tidegate", "anybody")
 _TRUSTED_SECONDS = 0.25
 
 
@@ -31,7 +30,7 @@ class Pauses:
     async def change(self, driver: Driver, op: Op, client: Key, nanos: int) -> None:
         await run(driver, self._gate._call(op, client, 1, nanos))
         if op == Op.PAUSE and self._is_remote():
-            await run(driver, self._gate._call(op, _ANYBODY, 1, nanos))
+            await run(driver, self._gate._call(op, ANYBODY, 1, nanos))
             self._nobody_until = 0.0
 
     async def refusal(self, driver: Driver, client: Key, chosen: object) -> Decision | None:
@@ -42,7 +41,7 @@ class Pauses:
         if self._is_remote():
             if monotonic() < self._nobody_until:
                 return None
-            if await _pause_of(driver, self._gate, _ANYBODY) is None:
+            if await _pause_of(driver, self._gate, ANYBODY) is None:
                 self._nobody_until = monotonic() + _TRUSTED_SECONDS
                 return None
         is_by_member = self._choices and isinstance(client, Mapping)

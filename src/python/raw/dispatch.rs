@@ -18,12 +18,13 @@ use pyo3::types::PyType;
 use crate::python::arguments::Patience;
 use crate::python::limiter::{self, Core};
 
-const HOT_METHODS: [&CStr; 7] = [
+const HOT_METHODS: [&CStr; 8] = [
     c"try_acquire",
     c"hit",
     c"acquire",
     c"release",
     c"hold",
+    c"_hold_for",
     c"_begin_hit",
     c"_begin_acquire",
 ];

@@ -90,12 +90,7 @@ impl Rig {
     fn on(table: Table, policy: Policy) -> Arc<Self> {
         let time = Arc::new(AtomicU64::new(0));
         let clock = Clock::Manual(Arc::clone(&time));
-        let budget = Budget {
-            policy,
-            table: Arc::new(table),
-            clock,
-            degraded: false,
-        };
+        let budget = Budget::new(policy, Arc::new(table), clock);
         Arc::new(Self { budget, time })
     }
 

@@ -74,7 +74,7 @@ fn damage_never_panics_or_hangs() {
                 _ => Ok(()),
             };
         }
-        rig.budget.table.count(Count::Allowed, 1);
+        rig.budget.table.count(false, Count::Allowed);
         (rig.budget.table.totals(), rig.live_keys())
     };
     let mut random = fastrand::Rng::with_seed(7);

@@ -70,7 +70,7 @@ def directories() -> list[str]:
 
 
 def prefix(kind: str = "") -> str:
-    return f"tidegate-{_user()}-{kind}"
+    return f"tidegate-{user()}-{kind}"
 
 
 def file_name(kind: str, identity: str) -> str:
@@ -180,10 +180,10 @@ def _above_standard_streams(descriptor: int) -> int:
 
 
 def _is_own(file: os.stat_result) -> bool:
-    return stat.S_ISREG(file.st_mode) and file.st_uid == _user()
+    return stat.S_ISREG(file.st_mode) and file.st_uid == user()
 
 
-def _user() -> int:
+def user() -> int:
     if sys.platform == "win32":
         return 0  # As is every file's `st_uid`. The temporary directory is the user's own.
     else:

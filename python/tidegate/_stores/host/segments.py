@@ -48,9 +48,13 @@ _attachments: dict[str | None, Attachment] = {}
 _locks: dict[int, RLock] = {}
 
 
+def own_lock() -> RLock:
+    return _locks.setdefault(os.getpid(), RLock())
+
+
 def attach(name: str | None) -> Attachment:
     """The segment of the store of that name, or with None of this server. Raises `OSError`."""
-    with _locks.setdefault(os.getpid(), RLock()):
+    with own_lock():
         if name not in _attachments or not _attachments[name].is_open():
             with _turn() as alone:
                 attachment = _connect(name, alone)
@@ -75,13 +79,13 @@ def _at_exit() -> None:
 
 def _leave() -> None:
     """Remove this server's segment, if the server ends with this process."""
-    with _locks.setdefault(os.getpid(), RLock()):
+    with own_lock():
         file_name = _file_name(None)
         for path in [*_paths(file_name), *_paths(file_name + segment_1.SET_ASIDE)]:
             if (inode := files.own_inode(path)) is None:
                 continue
             with suppress(OSError):
-                held = _attached().get(inode)
+                held = attached().get(inode)
                 # The process is ending, which closes this.
                 descriptor = held.descriptor if held else files.open_own(path)
                 preamble = files.Preamble.read(descriptor)
@@ -109,7 +113,7 @@ def _predecessor(file_name: str) -> tuple[str | None, int | None]:
     return None, None
 
 
-def _attached() -> dict[files.Inode, Attachment]:
+def attached() -> dict[files.Inode, Attachment]:
     return {held.inode: held for held in _attachments.values() if held.is_open()}
 
 
@@ -141,7 +145,7 @@ def _join(path: str) -> Attachment | None:
     inode = files.own_inode(path)
     if inode is None:
         return None
-    if held := _attached().get(inode):
+    if held := attached().get(inode):
         return held
     try:
         descriptor = files.open_own(path)
@@ -195,7 +199,7 @@ def _map(path: str, descriptor: int) -> Pool | None:
 
 
 def _make(file_name: str, name: str | None, alone: bool) -> Attachment:
-    sweep(_attached())
+    sweep(attached())
     _, seed = _predecessor(file_name)
     preamble = files.Preamble.new(server.keeper() if name is None else Process(), seed)
     faults = []

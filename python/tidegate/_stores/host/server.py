@@ -80,7 +80,7 @@ def keeper() -> Process:
     """The process with which the server ends: the root, or the daemon that it left behind."""
     if _server is not None and _server.root.is_running():
         return _server.root
-    return Process.of(_lineage()[-1])
+    return Process.of(lineage(os.getpid())[-1])
 
 
 def needs_watching() -> bool:
@@ -89,12 +89,12 @@ def needs_watching() -> bool:
 
 
 def _find_server() -> Server | None:
-    lineage = _lineage()
+    pids = lineage(os.getpid())
     writer, *answer = os.environ.get(_VARIABLE, "").split(":")
-    if writer in map(str, lineage[1:]) and len(answer) == 4 and all(map(str.isdecimal, answer)):
+    if writer in map(str, pids[1:]) and len(answer) == 4 and all(map(str.isdecimal, answer)):
         pid, start, namespace, tended = map(int, answer)
         return Server(Process(pid, start, namespace), bool(tended))
-    root = lineage[-1] if status(os.getpid()) else _master()
+    root = pids[-1] if status(os.getpid()) else _master()
     return Server(Process.of(root), root == os.getpid()) if root else None
 
 
@@ -104,9 +104,9 @@ def _hand_down() -> None:
         os.environ[_VARIABLE] = ":".join(map(str, fields))
 
 
-def _lineage() -> list[int]:
-    """This process, then each one that the last is a worker of, as far as can be seen."""
-    pids = [os.getpid()]
+def lineage(pid: int) -> list[int]:
+    """That process, then each one that the last is a worker of, as far as can be seen."""
+    pids = [pid]
     while (employer := _employer(pids[-1])) and employer not in pids:
         pids.append(employer)
     return pids

@@ -44,6 +44,12 @@ class HostStore(LocalStore):
                 return table, False
         return self._table_in(self._alone, filing), True
 
+    def _pools(self) -> list[Pool]:
+        try:
+            return [attach(self._name).pool, self._alone]
+        except OSError:
+            return [self._alone]
+
     def _migrate(self, former_identity: str | None, budget: Budget, filing: Filing) -> None:
         if former_identity and not self._retry_at and (path := attach(self._name).predecessor):
             segment_1.move_limit(path, former_identity, budget, filing.is_manual)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable
-from itertools import islice
 from math import inf
 from time import monotonic
 from urllib.parse import quote_from_bytes
@@ -128,13 +127,8 @@ class Mover:
         if monotonic() < self._next_step_at:
             return []
         self._next_step_at = monotonic() + _BETWEEN_STEPS_SECONDS
-        marks = (self._marks % tag for tag in range(4096))
         searches = self._searches or dict.fromkeys(
-            # A proxy does not say where a key goes, so enough are tried to reach every shard.
-            islice(marks, 0, None, 16)
-            if self._shards.are_behind_proxy
-            else self._topology.one_for_each_node(marks),
-            (b"0", 0),
+            self._shards.marks(self._marks, self._topology), (b"0", 0)
         )
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", b"%b:%d:{" % (self._prefix.encode(), FORMAT))
         return [

@@ -37,7 +37,9 @@ class _CallCommand(Command):
         if turn:
             names += [name + b":turn" for name in names]
             waited_ms = (real_nanos() - turn.since) / 1e6
-            terms.append(pack("<Qdd", call.parts[0].budget.host_mark, turn.priority, waited_ms))
+            terms.append(
+                pack("<Qdd", call.parts[0].budget.table.pool.host_mark, turn.priority, waited_ms)
+            )
         Command.__init__(self, script_for(message.twins, bool(turn)), names, terms, call.decides)
 
     def conclude(self) -> Reply:
@@ -62,13 +64,14 @@ class RedisBackend:
         self._transport = Transport(endpoint, settings, Leases.renew_all)
         self._node_for = self._transport.topology.node_for
         self._pipelines = Pipelines(self._transport)
-        self._catalogue = Catalogue(settings)
         self._shards = Shards(settings, endpoint.kind)
         self._mover = Mover(settings, self._transport.topology, self._shards)
+        self._send = partial(_send, self._transport, self._pipelines)
+        self.catalogue = Catalogue(settings, self._transport, self._shards, self._send)
 
     async def decide(self, driver: Driver, call: Call) -> Reply:
         parts = call.parts
-        if self._mover.is_needed or self._catalogue.is_due(parts) or self._shards.may_split(parts):
+        if self._mover.is_needed or self._shards.may_split(parts):
             return (await self.take_many(driver, [call]))[0]
         command = _CallCommand(call)
         try:
@@ -92,7 +95,7 @@ class RedisBackend:
         parts = [part for call in calls for part in call.parts]
         await self._mover.move(send, parts)
         commands = [*map(_CallCommand, calls)]
-        await send([*commands, *self._catalogue.renewals(parts)])
+        await send(commands)
         return [*map(_CallCommand.conclude, commands)]
 
     async def change(self, driver: Driver, call: Call) -> dict[Part, Failure]:
@@ -101,7 +104,7 @@ class RedisBackend:
             await self._mover.move(partial(self._send, driver), call.parts, call.op == Op.RESET)
         parts = [part for part in call.parts if part.cost or part.budget.policy.holds_permits]
         commands = [_CallCommand(call.replace(parts=[part])) for part in parts]
-        await self._send(driver, [*commands, *self._catalogue.renewals(parts)])
+        await self._send(driver, commands)
         answers = zip(parts, [command.conclude() for command in commands], strict=True)
         return {part: answer for part, answer in answers if isinstance(answer, Failure)}
 
@@ -117,21 +120,24 @@ class RedisBackend:
         self._transport.close()
         self._pipelines.close()
 
-    async def _send(self, driver: Driver, commands: Sequence[Command]) -> None:
-        futures = []
-        try:
-            if driver is BLOCKING:
-                return self._transport.ask(commands)
-            # In steps, so that no command overtakes many that are being redirected.
-            for start in range(0, len(commands), MOST_UNDER_WAY):
-                batches = self._transport.topology.batches(commands[start : start + MOST_UNDER_WAY])
-                futures = [self._pipelines.ask(it, node) for node, batch in batches for it in batch]
-                for future in futures:
-                    await future
-        except BaseException:
+
+async def _send(
+    transport: Transport, pipelines: Pipelines, driver: Driver, commands: Sequence[Command]
+) -> None:
+    futures = []
+    try:
+        if driver is BLOCKING:
+            return transport.ask(commands)
+        # In steps, so that no command overtakes many that are being redirected.
+        for start in range(0, len(commands), MOST_UNDER_WAY):
+            batches = transport.topology.batches(commands[start : start + MOST_UNDER_WAY])
+            futures = [pipelines.ask(it, node) for node, batch in batches for it in batch]
             for future in futures:
-                if not future.get_loop().is_closed():
-                    future.cancel()
-            for command in commands:
-                command.abandon(cancelled=True)
-            raise
+                await future
+    except BaseException:
+        for future in futures:
+            if not future.get_loop().is_closed():
+                future.cancel()
+        for command in commands:
+            command.abandon(cancelled=True)
+        raise

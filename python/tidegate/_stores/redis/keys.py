@@ -2,7 +2,8 @@
 
 from base64 import urlsafe_b64encode
 
-from ..._native import Part, fingerprint, sha256
+from ..._native import Part, Table, fingerprint, sha256
+from ..liaison import Stored
 from ..store import Filing
 from .settings import RedisSettings
 
@@ -14,16 +15,23 @@ def start_of_names(settings: RedisSettings) -> bytes:
     return b"%b:%d:" % (settings.prefix.encode(), FORMAT)
 
 
-class StoredLimit:
-    """What a `Budget` keeps as `stored`."""
+def digest_of(identity: str) -> bytes:
+    return urlsafe_b64encode(sha256(identity.encode(errors="surrogatepass"))[:9])
 
+
+class StoredLimit(Stored):
     def __init__(
-        self, settings: RedisSettings, filing: Filing, former_identity: str | None
+        self,
+        settings: RedisSettings,
+        digest: bytes,
+        filing: Filing,
+        table: Table | None = None,
+        former_identity: str | None = None,
     ) -> None:
-        self.settings, self.filing, self.former_identity = settings, filing, former_identity
-        self.digest = urlsafe_b64encode(sha256(filing.identity.encode(errors="surrogatepass"))[:9])
+        super().__init__(filing, table, former_identity)
+        self.digest = digest
         self.before_key = start_of_names(settings) + b"{"
-        self.after_key = b"}:" + self.digest
+        self.after_key = b"}:" + digest
 
 
 def name_of(part: Part) -> bytes:

@@ -17,6 +17,7 @@ from ..breaker import Failure
 from .keys import name_of, start_of_names
 from .scripts import Command, Script, Send
 from .settings import RedisSettings
+from .topology import Topology
 
 #: Of two shards, one gets all of these once in eight million times.
 _KEYS = 24
@@ -46,9 +47,12 @@ class Shards:
         self.group_of: Callable[[Part], Hashable] = _slot_of if kind == "cluster" else _anywhere
         self._trusted_until = 0.0 if kind == "single" else inf
 
-    @property
-    def are_behind_proxy(self) -> bool:
-        return self.group_of in (_tag_of, name_of)
+    def marks(self, pattern: bytes, topology: Topology) -> list[bytes]:
+        """Names that between them reach every server. Empty while those are not known."""
+        names = [pattern % tag for tag in range(4096)]
+        # A proxy does not say where a key goes, so enough are tried to miss no shard.
+        is_proxy = self.group_of in (_tag_of, name_of)
+        return names[::16] if is_proxy else topology.one_for_each_node(names)
 
     def may_split(self, parts: Sequence[Part]) -> bool:
         return len(parts) > 1 and (
@@ -59,6 +63,10 @@ class Shards:
     async def learn(self, send: Send) -> Failure | None:
         if monotonic() <= self._trusted_until:
             return None
+        # A Redis that wants a login hangs up on a long command, and says why on a short one.
+        await send([first := Command(_REMOVE, [self._start + b"{probe}"], [])])
+        if isinstance(first.reply, Failure):
+            return first.reply
         marks = [os.urandom(8).hex().encode() for _ in range(_KEYS)]
         group_of: Callable[[Part], Hashable] = name_of
         for tags, if_together in ((marks, _anywhere), ([marks[0]] * _KEYS, _tag_of)):

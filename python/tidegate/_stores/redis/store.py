@@ -5,17 +5,21 @@ from __future__ import annotations
 import pickle
 from functools import lru_cache
 from typing import Any, Literal
+from urllib.parse import quote
 
 import redis
 import redis.asyncio
 
 from ..._base.types import Duration
+from ..._native import Table
 from ..remote import RemoteStore
 from ..store import Filing
 from .backend import RedisBackend
 from .endpoint import Endpoint, from_client, from_url
-from .keys import StoredLimit
+from .keys import StoredLimit, digest_of
 from .settings import RedisSettings, checked_settings
+
+_OPERATOR_SECONDS = 3.0
 
 Client = redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster
 
@@ -52,13 +56,25 @@ class RedisStore(RemoteStore):
         self._given = given
         self._settings = RedisSettings(**given)
         self._namespace = f"{endpoint} {self._settings.prefix}"
+        prefix = f"prefix={quote(self._settings.prefix)}"
+        self._url = f"{endpoint}{'&' if '?' in str(endpoint) else '?'}{prefix}"
         super().__init__(f"Redis at {endpoint}", self._settings.on_error)
 
     def _open(self) -> RedisBackend:
         return RedisBackend(self._endpoint, self._settings)
 
-    def _stored(self, filing: Filing, former_identity: str | None) -> StoredLimit:
-        return StoredLimit(self._settings, filing, former_identity)
+    def _stored(self, filing: Filing, table: Table, former_identity: str | None) -> StoredLimit:
+        digest = digest_of(filing.identity)
+        return StoredLimit(self._settings, digest, filing, table, former_identity)
+
+    def _listed(self, filing: Filing, handle: bytes) -> StoredLimit:
+        return StoredLimit(self._settings, handle, filing)
+
+    def _for_an_operator(self) -> RedisStore:
+        store = RedisStore.__new__(RedisStore)
+        timeout = max(self._settings.timeout, _OPERATOR_SECONDS)
+        store._set_up(self._endpoint, {**self._given, "on_error": "raise", "timeout": timeout})
+        return store
 
     def _leasing(self, filing: Filing) -> tuple[int, int, int, bool]:
         own, name = self._settings, filing.at(self._namespace).identity

@@ -9,8 +9,8 @@ local clock_s, clock_n = clock[1] + 0, clock[2] * 1000
 -- Carries out one key's terms. Returns its verdict, and whether that allows the call.
 local function step(key, terms, may_take)
   local ALLOWED, BUSY, LIMITED, PAUSED, FINAL = 0, 1, 2, 3, 4
-  local number, op, holds, manual, now_s, now_n, cost, limit, given_s, given_n, at =
-    unpack('<BBBBdddddd', terms)
+  local number, op, holds, manual, lenient, now_s, now_n, cost, limit, given_s, given_n, at =
+    unpack('<BBBBBdddddd', terms)
   local algorithm, holds_permits = algorithms[number], holds == 1
   if not algorithm then
     error('tidegate: no algorithm has the number ' .. number)
@@ -38,7 +38,9 @@ local function step(key, terms, may_take)
     pause_s, pause_n = given_s, given_n
   end
   local paused = pause_s * 1e9 + pause_n > 0
-  if op == TAKE and (paused or cost == 0 or cost > limit or not may_take) then
+  -- In a dry run, a pause holds nobody back and a refusal stops no other key.
+  local held_back = paused and lenient == 0
+  if op == TAKE and (held_back or cost == 0 or cost > limit or not may_take) then
     op = PEEK
   end
 
@@ -83,7 +85,7 @@ local function step(key, terms, may_take)
     outcome, wait_s, wait_n = FINAL, 18446744073, 709551615
   elseif cost == 0 then
     wait_s, wait_n = 0, 0
-  elseif paused then
+  elseif held_back then
     outcome = PAUSED
     if (pause_s - wait_s) * 1e9 + (pause_n - wait_n) > 0 then
       wait_s, wait_n = pause_s, pause_n
@@ -97,7 +99,7 @@ local function step(key, terms, may_take)
   end
   local verdict = pack('<BBi8i8i8i8i8i8i8',
     outcome, paused and 1 or 0, used, wait_s, wait_n, rest_s, rest_n, now_s, now_n)
-  return lost and verdict .. lost or verdict, outcome == ALLOWED
+  return lost and verdict .. lost or verdict, outcome == ALLOWED or lenient == 1
 end
 
 -- Carries out the terms of the first `count` keys, and returns their verdicts.

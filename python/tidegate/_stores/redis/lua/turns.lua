@@ -11,6 +11,10 @@ local count, now = #ARGV - 1, clock_s * 1000 + math.floor(clock_n / 1e6)
 local host, priority, waited = unpack('<c8dd', ARGV[count + 1])
 local since, own, ahead, is_behind = now - waited, {}, {}, false
 
+local function is_lenient(index)
+  return ARGV[index]:byte(5) == 1
+end
+
 local function write(index, lapse, who, level, from)
   local life = string.format('%d', math.floor(lapse - now))
   call('SET', KEYS[count + index], pack(CLAIM, who, level, from, lapse), 'PX', life)
@@ -21,7 +25,8 @@ for index = 1, count do
   if claim then
     local other, level, from, lapse = unpack(CLAIM, claim)
     own[index] = other == host
-    if not own[index] and (level > priority or level == priority and from < since) then
+    local is_before = level > priority or level == priority and from < since
+    if is_before and not own[index] and not is_lenient(index) then
       ahead[index], is_behind = { other, level, from, lapse }, true
     end
   end
