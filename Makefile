@@ -60,7 +60,7 @@ soak: .venv/has-dev develop ## Run the 20-minute soak
 	$(BIN)/python -m tests.soak $(ARGS)
 
 bench: .venv-bench/has-bench dist free-threaded-if-possible servers ## Measure, and rewrite docs/performance.md
-	@$(PROVIDE) wrk
+	@$(PROVIDE) wrk goaccess
 	.venv-bench/bin/python $(INSTALL_WHEEL) $(WHEEL)
 	.venv-bench/bin/python -m benches $(ARGS)
 

@@ -19,10 +19,12 @@ TOPICS = (
     "other_peers",
     "parallel",
     "waiting",
+    "operating",
     "footprint",
     "rust_core",
     "redis_store",
     "redis_calls",
+    "sqlite_store",
     "web",
     "outbound",
 )

@@ -1,10 +1,12 @@
-"""Starts a FastAPI app under uvicorn, sends it a burst, prints what passed, and stops it."""
+"""Starts a FastAPI app under uvicorn, sends it bursts, and shows who was refused."""
 
 import socket
 import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 
@@ -35,11 +37,11 @@ ROUTES = {
 }
 
 
-def get(port: int, path: str) -> HTTPResponse:
-    """On a new connection each time, so that any worker may answer."""
+def get(port: int, path: str, client: str = "203.0.113.7") -> HTTPResponse:
+    """On a new connection each time, so that any worker may answer. uvicorn believes the header."""
     connection = HTTPConnection("127.0.0.1", port, timeout=30)
     try:
-        connection.request("GET", path)
+        connection.request("GET", path, headers={"X-Forwarded-For": client})
         response = connection.getresponse()
         response.read()
         return response
@@ -74,7 +76,8 @@ def wait_until_serving(server: subprocess.Popen[bytes], port: int) -> None:
     sys.exit("uvicorn did not start")
 
 
-def main() -> None:
+@contextmanager
+def busy_server() -> Iterator[subprocess.Popen[bytes]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "uvicorn", "demo:app", "--app-dir", str(Path(__file__).parent)]
@@ -85,8 +88,19 @@ def main() -> None:
             print(f"uvicorn is on http://127.0.0.1:{port} with {WORKERS} workers and no Redis.")
             for path in ROUTES:
                 burst(port, path)
+            for number, requests in enumerate((130, 40, 8)):
+                for _ in range(requests):
+                    get(port, "/dependency", f"198.51.100.{number + 1}")
+            yield server
         finally:
             server.terminate()
+
+
+def main() -> None:
+    with busy_server() as server:
+        print("\nThree more clients have called.\n\n$ tidegate top", flush=True)
+        top = [sys.executable, "-m", "tidegate", "top", "--once", "--pid", str(server.pid)]
+        subprocess.run(top, check=True)
 
 
 if __name__ == "__main__":

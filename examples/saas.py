@@ -3,32 +3,39 @@
     uvicorn examples.saas:app --workers 4
     curl -i -H "X-API-Key: free-key" localhost:8000/search
 
-The limits hold across the workers. Set TIDEGATE_STORE to a Redis URL to hold them across hosts.
+The limits hold across the workers, and the monthly quotas, in quotas.db, across restarts. Set
+TIDEGATE_STORE to a Redis URL to hold them all across hosts.
 """
 
 import asyncio
+import os
 from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
-from tidegate import Concurrency, Decision
+from tidegate import AllOf, Concurrency, Decision, Limiter, Quota
 from tidegate.fastapi import RateLimit, RateLimitMiddleware
 
-# The plans have the same windows, so a customer who changes plan keeps what they have used.
-PLANS = {"free": "10/minute; 100/day", "pro": "100/minute; 10000/day", "enterprise": None}
+# Each plan's burst limit and calls a month. A customer who changes plan keeps what they have used.
+PLANS = {"free": ("10/minute", 100), "pro": ("100/minute", 10_000), "enterprise": None}
+QUOTAS = os.getenv("TIDEGATE_STORE") or "sqlite:///quotas.db"
 
 
 @dataclass
 class Account:
     id: int
     plan: str
+    billing_day: date = date(2027, 1, 1)
+    time_zone: str = "UTC"
 
 
 ACCOUNTS = {
     "free-key": Account(1, "free"),
-    "pro-key": Account(2, "pro"),
+    "pro-key": Account(2, "pro", date(2026, 10, 31), "Asia/Tokyo"),
     "enterprise-key": Account(3, "enterprise"),
 }
 
@@ -43,8 +50,15 @@ async def account_id(account: Annotated[Account, Depends(signed_in)]) -> int:
     return account.id
 
 
-async def plan_limit(account: Annotated[Account, Depends(signed_in)]) -> str | None:
-    return PLANS[account.plan]
+@lru_cache(maxsize=10_000)
+def limit_of(burst: str, calls: int, time_zone: str, billing_day: date) -> Limiter:
+    monthly = Quota(calls, "month", tz=time_zone, anchor=billing_day, name="calls", store=QUOTAS)
+    return AllOf(burst, monthly)
+
+
+async def plan_limit(account: Annotated[Account, Depends(signed_in)]) -> Limiter | None:
+    plan = PLANS[account.plan]
+    return plan and limit_of(*plan, account.time_zone, account.billing_day)
 
 
 by_plan = RateLimit(Depends(plan_limit), key=Depends(account_id))

@@ -29,12 +29,12 @@ def test_429_then_fine_a_minute_later(client, tidegate_clock):
     assert searches(client, 1) == [200]
 
 
-def test_the_day_runs_out_too(client, tidegate_clock):
+def test_the_month_runs_out_too(client, tidegate_clock):
     for _ in range(10):
         assert searches(client, 10) == [200] * 10
         tidegate_clock.advance(60)
     assert searches(client, 1) == [429]
-    tidegate_clock.advance(24 * 3600)
+    tidegate_clock.advance(31 * 24 * 3600)
     assert searches(client, 1) == [200]
 
 

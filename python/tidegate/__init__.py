@@ -15,6 +15,7 @@ from ._limiters.classes import (
     FixedWindow,
     LeakyBucket,
     Limiter,
+    Quota,
     SlidingLog,
     SlidingWindow,
     TokenBucket,
@@ -35,8 +36,10 @@ __all__ = [
     "LeakyBucket",
     "Limiter",
     "MemoryStore",
+    "Quota",
     "RateLimitExceeded",
     "Refusal",
+    "SQLiteStore",
     "SharedStore",
     "SlidingLog",
     "SlidingWindow",
@@ -50,8 +53,9 @@ __all__ = [
     "rate_limit",
 ]
 
-# RedisStore needs an optional dependency, so it loads on first use and `import *` leaves it out.
+# These load on first use. RedisStore needs an optional dependency, so `import *` leaves it out.
 if TYPE_CHECKING:
+    from ._stores.sqlite.store import SQLiteStore
     from .redis import RedisStore as RedisStore
 else:
 
@@ -60,4 +64,8 @@ else:
             from .redis import RedisStore
 
             return RedisStore
+        if name == "SQLiteStore":
+            from ._stores.sqlite.store import SQLiteStore
+
+            return SQLiteStore
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,18 +8,36 @@ const SECOND: u64 = 1_000_000_000;
 pub const VERDICT_BYTES: usize = 2 + 7 * 8;
 
 /// One key's argument to a script.
-#[derive(Default)]
-pub struct Terms(pub Vec<u8>);
+pub struct Terms {
+    pub bytes: Vec<u8>,
+    /// What the script will take for the time, near enough.
+    pub(super) store_time: u64,
+    pub(super) token: u64,
+}
+
+/// What a call's terms have beside the policy.
+pub struct Request {
+    pub op: Op,
+    pub cost: u64,
+    /// The longest turn, a pause or a receipt.
+    pub given: u64,
+    pub store_time: u64,
+    /// Whether that is a manual clock's, for the script to use.
+    pub is_manual: bool,
+    pub is_lenient: bool,
+    /// The same for a spend that is sent again, and for no other.
+    pub token: u64,
+}
 
 impl Terms {
     pub(super) fn flag(&mut self, flag: bool) -> &mut Self {
-        self.0.push(flag.into());
+        self.bytes.push(flag.into());
         self
     }
 
     /// Exact up to 2^53.
     pub fn number(&mut self, number: u64) -> &mut Self {
-        self.0.extend((number as f64).to_le_bytes());
+        self.bytes.extend((number as f64).to_le_bytes());
         self
     }
 
@@ -27,23 +45,28 @@ impl Terms {
         self.number(nanos / SECOND).number(nanos % SECOND)
     }
 
-    /// `now` is a manual clock's time. `given` is the longest turn, a pause or a receipt.
-    pub fn new(
-        policy: &Policy,
-        op: Op,
-        now: Option<u64>,
-        cost: u64,
-        given: u64,
-        is_lenient: bool,
-    ) -> Self {
-        let traits = policy.traits();
-        let mut terms = Self(Vec::with_capacity(128));
-        terms.0.extend([traits.lua.1, op as u8]);
+    pub fn new(policy: &Policy, request: Request) -> Self {
+        let Request {
+            op,
+            cost,
+            given,
+            store_time,
+            is_manual,
+            is_lenient,
+            token,
+        } = request;
+        let (traits, bytes) = (policy.traits(), Vec::with_capacity(128));
+        let mut terms = Self {
+            bytes,
+            store_time,
+            token,
+        };
+        terms.bytes.extend([traits.lua.1, op as u8]);
         terms
             .flag(traits.holds_permits)
-            .flag(now.is_some())
+            .flag(is_manual)
             .flag(is_lenient);
-        terms.time(now.unwrap_or(0)).number(cost);
+        terms.time(store_time).number(cost);
         terms.number(policy.limit()).time(given);
         with_algorithm!(policy, algorithm => algorithm.lua_settings(cost, &mut terms), ());
         terms

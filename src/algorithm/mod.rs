@@ -8,26 +8,31 @@ macro_rules! with_algorithm {
             Policy::Fixed($algorithm) => $body,
             Policy::Sliding($algorithm) => $body,
             Policy::Permits($algorithm) => $body,
+            Policy::Quota($algorithm) => $body,
             Policy::Off { .. } => $off,
         }
     };
 }
 
 mod bucket;
+mod calendar;
 mod fixed_window;
 mod interval;
 pub mod lua;
 mod permits;
 mod policy;
+mod quota;
 mod sliding;
 pub mod traits;
 mod verdict;
 
 pub use bucket::Bucket;
+pub use calendar::{Calendar, Period, Zone};
 pub use fixed_window::FixedWindow;
 pub use interval::Interval;
 pub use permits::{Permits, holder_of};
 pub use policy::Policy;
+pub use quota::{KEPT_NANOS, Quota};
 pub use sliding::{MOST_SLICES, Sliding};
 pub use traits::Traits;
 pub use verdict::{Ask, Op, Outcome, Verdict, decide};
@@ -160,6 +165,12 @@ pub trait Algorithm {
     #[inline(always)]
     fn used(&self, usage: &impl Usage, _now: u64) -> u64 {
         usage.total()
+    }
+
+    /// When its whole limit is back.
+    #[inline(always)]
+    fn rests_at(&self, usage: &impl Usage, _now: u64) -> u64 {
+        if Self::TIMED { usage.newest().time } else { 0 }
     }
 
     /// For a limiter that paces its calls, how long the next one must sleep.

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{Algorithm, Bucket, FixedWindow, LARGEST_AMOUNT, Permits, Sliding, Traits, traits};
+use super::{
+    Algorithm, Bucket, FixedWindow, LARGEST_AMOUNT, Permits, Quota, Sliding, Traits, traits,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Policy {
@@ -10,6 +12,7 @@ pub enum Policy {
     Fixed(FixedWindow),
     Sliding(Sliding),
     Permits(Permits),
+    Quota(Quota),
     /// Lets everything pass and keeps nothing.
     Off {
         limit: u64,
@@ -54,6 +57,7 @@ impl Policy {
             Self::Fixed(window) => Self::Fixed(FixedWindow { limit, ..window }),
             Self::Sliding(sliding) => Self::Sliding(sliding.with_limit(limit)),
             Self::Permits(_) => Self::Permits(Permits { limit }),
+            Self::Quota(quota) => Self::Quota(Quota { limit, ..quota }),
             Self::Off { .. } => Self::Off { limit },
         })
     }

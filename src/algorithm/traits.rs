@@ -16,6 +16,8 @@ pub struct Traits {
     pub is_ceiling: bool,
     /// Units come back one by one at a rate, so the time to rest says how much is used.
     pub earns_steadily: bool,
+    /// It follows the calendar, and must not be forgotten at a restart or in an outage.
+    pub must_last: bool,
     /// The function and file of its Lua twin, and the number that a script knows it by.
     pub lua: (&'static str, u8),
 }
@@ -28,6 +30,7 @@ pub const TOKEN_BUCKET: Traits = Traits {
     can_refund: true,
     is_ceiling: false,
     earns_steadily: true,
+    must_last: false,
     lua: ("bucket", 1),
 };
 
@@ -47,6 +50,7 @@ pub const FIXED_WINDOW: Traits = Traits {
     can_refund: true,
     is_ceiling: false,
     earns_steadily: false,
+    must_last: false,
     lua: ("fixed_window", 2),
 };
 
@@ -72,7 +76,16 @@ pub const CONCURRENCY: Traits = Traits {
     can_refund: false,
     is_ceiling: false,
     earns_steadily: false,
+    must_last: false,
     lua: ("permits", 4),
+};
+
+pub const QUOTA: Traits = Traits {
+    kind: "quota",
+    class: "Quota",
+    must_last: true,
+    lua: ("quota", 5),
+    ..FIXED_WINDOW
 };
 
 /// Never reaches a store, so no script knows its number.
@@ -83,7 +96,8 @@ pub const OFF: Traits = Traits {
     ..FIXED_WINDOW
 };
 
-pub const ALL: [&Traits; 6] = [
+pub const ALL: [&Traits; 7] = [
+    &QUOTA,
     &TOKEN_BUCKET,
     &LEAKY_BUCKET,
     &FIXED_WINDOW,

@@ -144,8 +144,10 @@ pub fn decide<const FIGURES: bool, A: Algorithm>(
         if pause == 0 {
             verdict.remaining = algorithm.limit().saturating_sub(verdict.used);
         }
-        let busy_until = if A::TIMED { usage.newest().time } else { 0 };
-        verdict.reset = busy_until.saturating_sub(now).max(pause);
+        verdict.reset = algorithm
+            .rests_at(usage, now)
+            .saturating_sub(now)
+            .max(pause);
     }
     verdict
 }

@@ -35,7 +35,7 @@ impl World for Budget {
     fn next_edge(&self, now: u64, window: u64) -> u64 {
         match (self.clock.next_edge(now, window), &self.clock) {
             (edge, Clock::System) => self.table.agree_on_edge(now, edge, window),
-            (edge, Clock::Manual(_)) => edge,
+            (edge, _) => edge,
         }
     }
 

@@ -9,6 +9,7 @@ pub mod line;
 mod overrides;
 mod refusals;
 mod steps;
+mod stored;
 mod transfer;
 
 pub use all_of::{Claim, Subject, decide_all};
@@ -16,3 +17,4 @@ pub use arrival::Allowance;
 pub use budget::{Budget, Release};
 pub use overrides::{Mode, Overrides};
 pub use refusals::Refusals;
+pub use stored::State;

@@ -56,7 +56,37 @@ impl Step for Replace {
     }
 }
 
+/// Takes up to that much of what is owed until a time that has yet to come.
+struct Collect(u64, u64);
+
+impl Step for Collect {
+    type Output = u64;
+
+    fn run(&self, usage: &mut impl Usage, _: u64) -> u64 {
+        let (Self(most, now), Entry { time, count }) = (self, usage.newest());
+        let taken = count.min(*most) * u64::from(time > *now);
+        if taken > 0 {
+            usage.replace(Entry {
+                time,
+                count: count - taken,
+            });
+            usage.trim();
+        }
+        taken
+    }
+}
+
 impl Budget {
+    /// For a budget that counts debts. Only one caller gets each unit.
+    pub fn take_debt(&self, hash: u64, most: u64) -> u64 {
+        let collect = Collect(most, self.clock.now());
+        let known = self
+            .table
+            .has(hash)
+            .then(|| self.table.update(hash, &collect, &self.clock));
+        known.and_then(Result::ok).unwrap_or(0)
+    }
+
     /// Takes on a remote store's figures for a key. A window's units all come back with its last.
     pub fn mirror(&self, hash: u64, verdict: &Verdict, cost: u64) -> Result<(), Unavailable> {
         let (traits, now) = (self.policy.traits(), self.clock.exact_now());

@@ -1,5 +1,7 @@
 //! A call in the form that every store takes: an `Op` over parts.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -81,6 +83,8 @@ impl Part {
     }
 }
 
+static SERIALS: AtomicU64 = AtomicU64::new(0);
+
 pub type Parts = SmallVec<[Py<Part>; 2]>;
 
 /// What a call and those made from it have spent and sent, for `abandon` to undo.
@@ -106,6 +110,8 @@ pub struct Call {
     #[pyo3(get)]
     store: Option<Py<PyAny>>,
     pub made: Instant,
+    /// Numbers it among this process's calls, unless it repeats another.
+    pub serial: u64,
     pub custody: Arc<Mutex<Custody>>,
     /// What a waiter tells a remote store, to keep its turn among the hosts.
     #[pyo3(get)]
@@ -137,6 +143,7 @@ impl Call {
             parts,
             nanos,
             made: Instant::now(),
+            serial: SERIALS.fetch_add(1, Relaxed),
             custody: Arc::default(),
             turn: None,
             origin: None,
@@ -244,15 +251,40 @@ impl Call {
         turn: Option<Py<PyAny>>,
     ) -> Self {
         let own = || self.parts.iter().map(|part| part.clone_ref(py)).collect();
+        // With only its parts changed, it is the same call.
+        let is_same = op.is_none() && nanos.is_none();
         let (op, parts) = (
             op.map_or(self.op, Op::from),
             parts.map_or_else(own, Parts::from),
         );
+        let new = Self::new(py, &self.binding, op, parts, nanos.unwrap_or(self.nanos));
         Self {
+            serial: if is_same { self.serial } else { new.serial },
             custody: Arc::clone(&self.custody),
             turn: turn.or_else(|| self.turn.as_ref().map(|it| it.clone_ref(py))),
-            ..Self::new(py, &self.binding, op, parts, nanos.unwrap_or(self.nanos))
+            ..new
         }
+    }
+
+    /// A `CHARGE` of one part, which a store that has run this call knows for a repeat.
+    #[pyo3(signature = (part, /))]
+    fn repeated_as_charge(&self, py: Python<'_>, part: Py<Part>) -> Self {
+        let serial = self.serial;
+        Self {
+            serial,
+            ..Self::new(
+                py,
+                &self.binding,
+                Op::Charge,
+                [part].into_iter().collect(),
+                0,
+            )
+        }
+    }
+
+    #[getter]
+    fn must_last(&self) -> bool {
+        self.policies().any(|policy| policy.traits().must_last)
     }
 
     /// For a caller who will not hear of the answer. Units on another host stay spent.
@@ -338,7 +370,8 @@ impl Call {
                     outcome,
                     remaining,
                     retry,
-                    reset,
+                    reset, // It names no spend, but shows that there was one.
+                    receipt: 1,
                     ..Verdict::default()
                 };
                 budget.soften(

@@ -34,6 +34,7 @@ fn seconds(nanos: u64) -> f64 {
     match nanos {
         ..EXACT_BELOW => nanos as f64 / 1e9,
         FOREVER => f64::INFINITY,
+        _ if nanos.is_multiple_of(1_000_000_000) => (nanos / 1_000_000_000) as f64,
         _ => Duration::from_nanos(nanos).as_secs_f64().next_up(),
     }
 }

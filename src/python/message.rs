@@ -11,7 +11,7 @@ use super::call::Call;
 use super::decision::Decision;
 use super::hooks::StoreUnavailable;
 use super::leases::{self, Account};
-use crate::algorithm::lua::{Terms, VERDICT_BYTES, read_verdict};
+use crate::algorithm::lua::{Request, Terms, VERDICT_BYTES, read_verdict};
 use crate::algorithm::{Ask, FOREVER, Op};
 use crate::engine::Claim;
 use crate::engine::leases::News;
@@ -63,9 +63,10 @@ impl Envelope {
 
 #[pymethods]
 impl Message {
+    /// `skew` is how far the store's clock is ahead of this host's.
     #[new]
-    #[pyo3(signature = (call, renews=false, /))]
-    fn new(py: Python<'_>, call: Py<Call>, renews: bool) -> PyResult<Self> {
+    #[pyo3(signature = (call, renews=false, skew=0, /))]
+    fn new(py: Python<'_>, call: Py<Call>, renews: bool, skew: i64) -> PyResult<Self> {
         let (asked, mut all_news, mut all_terms) = (call.get(), Vec::new(), Vec::new());
         for (at, part) in asked.parts.iter().map(Py::get).enumerate() {
             let budget = part.claim(py).budget;
@@ -73,13 +74,31 @@ impl Message {
                 Op::Peek | Op::Take | Op::Charge => budget.as_asked(part.cost),
                 _ => (budget.policy, part.cost),
             };
-            let now = matches!(budget.clock, Clock::Manual(_)).then(|| budget.clock.exact_now());
+            let (store_time, token) = match budget.clock {
+                Clock::System => (0, 0),
+                Clock::Calendar => (
+                    budget.clock.now().saturating_add_signed(skew),
+                    leases::holder(),
+                ),
+                Clock::Manual(_) => (budget.clock.now(), leases::holder()),
+            };
             let given = match asked.op {
                 Op::Revoke => part.receipt,
                 Op::Peek | Op::Take if budget.is_lenient() => FOREVER,
                 _ => asked.nanos,
             };
-            let mut terms = Terms::new(&policy, asked.op, now, cost, given, budget.is_lenient());
+            let mut terms = Terms::new(
+                &policy,
+                Request {
+                    op: asked.op,
+                    cost,
+                    given,
+                    store_time,
+                    is_manual: matches!(budget.clock, Clock::Manual(_)),
+                    is_lenient: budget.is_lenient(),
+                    token: token.wrapping_add(asked.serial),
+                },
+            );
             if let Some(account) = Account::of(py, part) {
                 let wanted = part.cost * u64::from(asked.takes());
                 let written = account.change(Some(asked), |holding, signer| {
@@ -89,13 +108,13 @@ impl Message {
                 if let Some((news, has_more)) = written {
                     terms
                         .number(account.terms.1 / 1_000_000)
-                        .0
+                        .bytes
                         .extend(news.records());
                     all_news.push((at, news));
                     (has_more && !renews).then(leases::hurry);
                 }
             }
-            all_terms.push(PyBytes::new(py, &terms.0).unbind());
+            all_terms.push(PyBytes::new(py, &terms.bytes).unbind());
         }
         let has_news = !all_news.is_empty();
         let envelope = Arc::new(Envelope {

@@ -26,9 +26,11 @@ mod raw;
 mod refusals;
 mod replay;
 mod state;
+mod stored;
 mod ticket;
 mod waiting;
 mod web;
+mod zones;
 
 use pyo3::prelude::*;
 
@@ -60,7 +62,8 @@ mod native {
         refusals::PyRefusals,
         replay::Replay,
         state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
-        ticket::{Listener, PyTicket, real_nanos},
+        stored::{MalformedState, step},
+        ticket::{Listener, PyTicket, calendar_nanos, real_nanos},
         waiting::PySignal,
         web::{Networks, Paths, PyProxies, header_lines},
     };

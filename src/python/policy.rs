@@ -5,8 +5,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 
 use super::arguments::{amount, number, out_of_range, period, wrong_type};
+use super::zones::calendar_of;
 use crate::algorithm::{
-    Bucket, FixedWindow, LARGEST_AMOUNT, MOST_SLICES, Permits, Policy, Sliding,
+    Bucket, FixedWindow, LARGEST_AMOUNT, MOST_SLICES, Permits, Policy, Quota, Sliding,
 };
 
 type Any<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -51,6 +52,10 @@ fn policy_of(kind: &str, arguments: &[Bound<'_, PyAny>]) -> PyResult<Policy> {
             amount("limit", limit)?,
             period("window", window)?,
         )),
+        ("quota", [limit, period, tz, anchor]) => Policy::Quota(Quota {
+            limit: amount("limit", limit)?,
+            calendar: calendar_of(period, tz, anchor)?,
+        }),
         ("concurrency", [limit]) => Policy::Permits(Permits {
             limit: amount("limit", limit)?,
         }),
@@ -119,6 +124,11 @@ impl PyPolicy {
     #[getter]
     fn holds_permits(&self) -> bool {
         self.policy.traits().holds_permits
+    }
+
+    #[getter]
+    fn must_last(&self) -> bool {
+        self.policy.traits().must_last
     }
 
     #[getter]

@@ -111,9 +111,11 @@ impl PyPool {
     ) -> std::io::Result<PyTable> {
         let policy = policy.map(|it| it.policy);
         let by_time = policy.is_some_and(|policy| policy.traits().earns_steadily);
+        let must_last = policy.is_some_and(|policy| policy.traits().must_last);
         let flags = [
             (by_time, Flag::RankedByTime),
-            (is_manual, Flag::ManualClock),
+            (is_manual || must_last, Flag::OwnClock),
+            (must_last, Flag::Kept),
         ];
         let flags: Vec<_> = flags.iter().filter(|it| it.0).map(|it| it.1).collect();
         let table = Table::open(&self.0, identity, text, &flags, max_keys);
@@ -241,12 +243,15 @@ impl PyBudget {
         marks: Option<(u64, u64)>,
         is_by_route: bool,
     ) -> Self {
+        let real = if policy.get().policy.traits().must_last {
+            Clock::Calendar
+        } else {
+            Clock::System
+        };
         let local = Budget {
             policy: policy.get().policy,
             table: Arc::clone(&table.0),
-            clock: clock.map_or(Clock::System, |clock| {
-                Clock::Manual(Arc::clone(&clock.nanos))
-            }),
+            clock: clock.map_or(real, |clock| Clock::Manual(Arc::clone(&clock.nanos))),
             degraded,
             mode: Mode::Declared,
             overrides: marks.map(|(limit, shape)| Arc::new(Overrides::new(limit, shape))),
@@ -282,6 +287,20 @@ impl PyBudget {
                 .table
                 .salted(hash_encoded(&self.local.table, key)),
         }
+    }
+
+    /// For a budget that counts what is owed to a store.
+    #[pyo3(signature = (key, cost, /))]
+    fn add_debt(&self, key: &[u8], cost: u64) {
+        _ = self
+            .local
+            .charge(hash_encoded(&self.local.table, key), cost);
+    }
+
+    #[pyo3(signature = (key, most=u64::MAX, /), text_signature = "($self, key, most=..., /)")]
+    fn take_debt(&self, key: &[u8], most: u64) -> u64 {
+        self.local
+            .take_debt(hash_encoded(&self.local.table, key), most)
     }
 
     /// The hashes of its live keys, as settings have them.

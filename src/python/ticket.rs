@@ -193,3 +193,9 @@ impl Listener {
 pub fn real_nanos() -> u64 {
     Clock::System.exact_now()
 }
+
+/// Since the Unix epoch, whatever a test has done to Python's clocks.
+#[pyfunction]
+pub fn calendar_nanos() -> u64 {
+    Clock::Calendar.exact_now()
+}

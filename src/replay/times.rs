@@ -5,7 +5,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
 /// Those that can be read in only one way. Apache's comes first.
-const FORMATS: [&str; 7] = [
+const FORMATS: [&str; 10] = [
     "%d/%b/%Y:%H:%M:%S%.f %z",
     "%d/%b/%Y:%H:%M:%S%.f",
     "%Y-%m-%d %H:%M:%S%.f %z",
@@ -13,6 +13,9 @@ const FORMATS: [&str; 7] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%d.%m.%Y %H:%M:%S%.f",
     "%d-%b-%Y %H:%M:%S%.f",
+    "%d %b %Y %H:%M:%S%.f",
+    "%b %d, %Y %H:%M:%S%.f",
+    "%a, %d %b %Y %H:%M:%S GMT",
 ];
 /// From 1973 to 2200, in seconds. So a number's size says what its unit is.
 const PLAUSIBLE: std::ops::Range<f64> = 1e8..7.3e9;

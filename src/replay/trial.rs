@@ -33,7 +33,7 @@ impl Trial {
                 &pool,
                 &number.to_le_bytes(),
                 "",
-                &[Flag::ManualClock],
+                &[Flag::OwnClock],
                 MOST_KEYS,
             );
             let table = table.map_err(|why| io::Error::other(why.to_string()))?;

@@ -3,7 +3,8 @@
 //! A list has 170 places. A new key takes the place with the least score and inherits that score,
 //! so any key with more than 1/170 of the calls is on the list. Each of two periods has a list of
 //! all calls and one of refusals. A list is a block: its head's time is the period and its `owner`
-//! the number of places in use. A place is a slot of figures and two of text.
+//! the number of places in use, and its `next` the limit. It is the first to go in a shortage.
+//! A place is a slot of figures and two of text.
 
 use std::collections::HashMap;
 
@@ -134,6 +135,7 @@ impl<'a> Limit<'a> {
                 .zip(pool.words(link + at)?);
             words.for_each(|(from, to)| to.set(from.get()));
         }
+        pool.slot(link)?.next.set(self.link);
         pool.mark(link, Kind::Busiest, class, period)?
             .owner
             .set(in_use);
@@ -150,6 +152,14 @@ impl<'a> Limit<'a> {
             self.roomy_list(number, period)
                 .and_then(|list| list.count(sample));
         }
+    }
+
+    /// Needs the pool's lock. The caller frees the block.
+    pub fn forget_list(self, link: u32) {
+        let words = (0..LISTS).filter_map(|number| self.list_word(number));
+        words
+            .filter(|it| it.get() == u64::from(link))
+            .for_each(|it| it.set(0));
     }
 
     /// Needs the pool's lock.

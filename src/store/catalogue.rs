@@ -7,6 +7,7 @@ use super::record::{Kind, Record};
 use super::recycle::{FEW, Need};
 use super::slots::LARGEST_CLASS;
 use super::text::BYTES_A_SLOT;
+use crate::algorithm::KEPT_NANOS;
 
 /// While a pool has few limits, one that is unused stays listed for this long.
 const LINGER_NANOS: u64 = 86_400 * 1_000_000_000;
@@ -25,7 +26,7 @@ pub(super) enum Field {
     LastUse,
     /// The space that its keys hold.
     Slots,
-    /// A manual clock's time, as of its latest new key. On the system clock, the end of its
+    /// Its own clock's time, as of its latest new key. On the system clock, the end of its
     /// latest aligned window.
     Time,
     Flags,
@@ -48,7 +49,10 @@ pub(super) enum Field {
 pub enum Flag {
     /// The time to rest, and not the count, says which key is the least used.
     RankedByTime,
-    ManualClock,
+    /// Its times are not on the system clock.
+    OwnClock,
+    /// Its keys are kept for a while after they are over, in case that clock steps back.
+    Kept,
     /// It belonged to an object that has gone, so none of its keys counts.
     Discarded,
 }
@@ -101,8 +105,10 @@ impl<'a> Limit<'a> {
     /// A time that its own clock has reached, given the system's.
     #[inline(always)]
     pub fn time_given(&self, system_now: u64) -> u64 {
-        match self.has(Flag::ManualClock) {
-            true => self.get(Field::Time),
+        match self.has(Flag::OwnClock) {
+            true => {
+                (self.get(Field::Time)).saturating_sub(KEPT_NANOS * u64::from(self.has(Flag::Kept)))
+            }
             false => system_now,
         }
     }

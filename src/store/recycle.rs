@@ -112,8 +112,10 @@ impl Pool {
                 standing => standing,
             },
             Kind::Limit if !self.limit(link).is_some_and(Limit::is_unused) => Standing::Pinned,
-            Kind::Counts | Kind::Busiest => Standing::Pinned,
-            Kind::Limit | Kind::Ring | Kind::Free | Kind::Nothing => Standing::Spare,
+            Kind::Counts => Standing::Pinned,
+            Kind::Limit | Kind::Ring | Kind::Busiest | Kind::Free | Kind::Nothing => {
+                Standing::Spare
+            }
         }
     }
 
@@ -152,7 +154,12 @@ impl Pool {
             Kind::Limit => self.forget_limit(link, slot),
             // A killed process may have left it in its chain.
             Kind::Nothing => self.unlink(link, slot),
-            Kind::Free | Kind::Ring | Kind::Counts | Kind::Busiest => {}
+            Kind::Busiest => {
+                _ = self
+                    .limit(slot.next.get())
+                    .inspect(|it| it.forget_list(link))
+            }
+            Kind::Free | Kind::Ring | Kind::Counts => {}
         }
         self.free(link, state.class())
     }

@@ -195,7 +195,7 @@ impl Table {
     /// The hashes of the keys that are recovering, paused or holding permits. Takes no lock.
     pub fn live_keys(&self, clock: &Clock) -> impl Iterator<Item = u64> {
         let (pool, now) = (&*self.pool, clock.exact_now());
-        if let Some(limit) = self.limit().filter(|it| it.has(Flag::ManualClock)) {
+        if let Some(limit) = self.limit().filter(|it| it.has(Flag::OwnClock)) {
             limit.set(Field::Time, now);
         }
         let records = self.limit().map_or(0, |limit| limit.get(Field::Keys));
@@ -207,6 +207,11 @@ impl Table {
             .take(usize::try_from(records).unwrap_or(usize::MAX))
             .filter(move |it| pool.standing_of_key(it, it.state(), now) != Standing::Spare)
             .map(|record| record.hash.get())
+    }
+
+    /// Takes no lock, so it may miss a key while the pool changes.
+    pub fn has(&self, hash: u64) -> bool {
+        self.pool.find(hash).is_some()
     }
 
     /// Overlaps the cache misses of lookups that are about to be made.
@@ -390,7 +395,7 @@ impl Table {
 
     fn add(&self, hash: u64, entry: Entry, clock: &Clock) -> Result<&Record, Unavailable> {
         let (pool, limit) = (&*self.pool, self.limit().ok_or(Unavailable::Full)?);
-        if let Clock::Manual(_) = clock {
+        if !matches!(clock, Clock::System) {
             limit.set(Field::Time, clock.now());
         }
         let need = Need {

@@ -15,8 +15,8 @@ from .scratch import scratch_store
 from .twins import Awaited
 
 
-@pytest.fixture(scope="session", params=["private", "server", "shared", "redis"])
-def store(request):
+@pytest.fixture(scope="session", params=["private", "server", "shared", "redis", "sqlite"])
+def store(request, tmp_path_factory):
     match request.param:
         case "private":
             yield None
@@ -25,6 +25,10 @@ def store(request):
             yield SERVER_STORE
         case "shared":
             with scratch_store() as store:
+                yield store
+        case "sqlite":
+            path = tmp_path_factory.mktemp("conformance") / "limits.db"
+            with closing(tidegate.SQLiteStore(path, timeout=30, on_error="raise")) as store:
                 yield store
         case "redis":
             url = request.getfixturevalue("redis_url")

@@ -1,6 +1,7 @@
 """An exception lands at each step of each call, as one from a signal handler can."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import threading
@@ -23,6 +24,13 @@ from tidegate import (
 
 # A coroutine that is interrupted before its first step is reported as never awaited.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
+
+@pytest.fixture(autouse=True)
+def _collected():
+    """So that those reports come during this test, and not a later one."""
+    yield
+    gc.collect()
 
 
 class Interrupt(BaseException):

@@ -17,13 +17,16 @@ from tidegate import (
     Concurrency,
     FixedWindow,
     LeakyBucket,
+    Quota,
     RedisStore,
     SharedStore,
     SlidingLog,
     SlidingWindow,
+    SQLiteStore,
     TokenBucket,
 )
 from tidegate._native import SEGMENT_FORMAT
+from tidegate._stores.sqlite.database import FORMAT as SQLITE_FORMAT
 from tidegate.testing import ManualClock
 
 FOLDER = Path(__file__).parent
@@ -64,7 +67,8 @@ def check(store):
     for limiter, (*_, left) in zip(rated, POLICIES, strict=True):
         assert [limiter.peek(key).remaining for key in KEYS] == [left] * len(KEYS), limiter
         assert limiter.peek("new").remaining == 10
-    assert [limiter.peek("paused").retry_after for limiter in (*rated, permits)] == [90] * 7
+    lasting = rated if isinstance(store, SQLiteStore) else [*rated, permits]
+    assert {limiter.peek("paused").retry_after for limiter in lasting} == {90}
     log = rated[-1]
     assert [log.peek("user:42", cost).retry_after for cost in (7, 8)] == [31, 50]
     assert [log.try_acquire("user:42", 5) for _ in range(2)] == [True, False]
@@ -85,11 +89,32 @@ def save_segment():
     save(f"segment-{SEGMENT_FORMAT}.gz", gzip.compress(data, mtime=0))
 
 
+def write_quota(store):
+    clock = ManualClock()
+    clock.set(20)
+    assert all(Quota(10, "month", name="api", store=store, clock=clock).try_acquire_many(KEYS, 4))
+
+
+def check_quota(store):
+    quota = Quota(10, "month", name="api", store=store, clock=ManualClock())
+    assert {quota.usage(key)[0][2:] for key in KEYS} == {(4, 6, 31 * 86_400)}
+
+
+def save_sqlite():
+    with TemporaryDirectory() as folder:
+        confine([folder])
+        with closing(SQLiteStore(path := Path(folder, "sample.db"))) as store:
+            write(store)
+            write_quota(store)
+        save(f"sqlite-{SQLITE_FORMAT}.gz", gzip.compress(path.read_bytes(), mtime=0))
+
+
 def save_redis():
     with redis_server() as server, server.client() as client:
         with closing(RedisStore(server.url, prefix=STORE_NAME, timeout=20)) as store:
             write(store)
-        values = {name.decode(): _value(client, name) for name in sorted(client.keys())}
+            write_quota(store)
+        values = {name.decode(): _value(client, name) for name in sorted(client.keys("*}:*"))}
     (version,) = {name.split(":")[1] for name in values}
     save(f"redis-{version}.json", f"{json.dumps(values, indent=1)}\n".encode())
 
@@ -103,3 +128,4 @@ def _value(client, name):
 if __name__ == "__main__":
     save_segment()
     save_redis()
+    save_sqlite()

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from tests.processes import peer
-from tidegate import RedisStore
+from tidegate import RedisStore, SQLiteStore
 from tidegate._native import SEGMENT_FORMAT
 
 from . import samples
@@ -43,6 +43,16 @@ def test_redis_keys_open(sample, redis_url):
                 client.zadd(name, {bytes.fromhex(member): at for member, at in value.items()})
     with closing(RedisStore(redis_url, prefix=samples.STORE_NAME, timeout=20)) as store:
         samples.check(store)
+        if sample.stem != "redis-1":
+            samples.check_quota(store)
+
+
+@each_sample("sqlite-*.gz")
+def test_a_file_opens(sample, tmp_path):
+    (path := tmp_path / "sample.db").write_bytes(gzip.decompress(sample.read_bytes()))
+    with closing(SQLiteStore(path)) as store:
+        samples.check_quota(store)
+        samples.check(store)
 
 
 def test_the_current_formats_have_samples(redis_url):
@@ -52,3 +62,4 @@ def test_the_current_formats_have_samples(redis_url):
         (version,) = {name.split(":")[1] for name in client.keys("current:*")}
     assert (samples.FOLDER / f"redis-{version}.json").exists()
     assert (samples.FOLDER / f"segment-{SEGMENT_FORMAT}.gz").exists()
+    assert (samples.FOLDER / f"sqlite-{samples.SQLITE_FORMAT}.gz").exists()

@@ -17,8 +17,8 @@ def cluster_url():
         yield cluster.url
 
 
-@pytest.fixture(params=["server", "shared", "redis", "cluster"])
-def url(request):
+@pytest.fixture(params=["server", "shared", "sqlite", "redis", "cluster"])
+def url(request, tmp_path):
     """A fresh store's, or "" for a server's own."""
     with ExitStack() as stack:
         match request.param:
@@ -26,6 +26,8 @@ def url(request):
                 yield ""
             case "shared":
                 yield f"shared://{stack.enter_context(scratch_store())._name}"
+            case "sqlite":
+                yield f"sqlite:///{tmp_path}/limits.db"
             case kind:
                 yield f"{request.getfixturevalue(f'{kind}_url')}?prefix={uuid4().hex}&timeout=10"
 

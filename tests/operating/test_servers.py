@@ -43,7 +43,9 @@ class Site:
 
     def change(self, *arguments):
         said = tidegate(*arguments, *self.target)
-        time.sleep(self.url.startswith("redis"))  # A change reaches every host within a second.
+        time.sleep(
+            self.url.startswith(("redis", "sqlite"))
+        )  # A change reaches every host within a second.
         return said
 
     def wait_for(self, **calls):
@@ -72,7 +74,7 @@ def test_an_address_is_found_reset_banned_and_given_more(site):
 
     said = site.change("set", "login", "5/hour", "--key", worst["key"], "--for", "1d")
     assert "5/hour for 2001:db8::/56, for 1d" in said
-    assert ("forgets" in said) != site.url.startswith("redis")
+    assert ("forgets" in said) != site.url.startswith(("redis", "sqlite"))
     assert (site.passed(8, **home), site.passed(8)) == (2, 2)
     site.admin.unset("login", key="2001:db8::1")
     site.change("reset", "login", "2001:db8::1")
@@ -169,6 +171,7 @@ class TestOneServer:
                 top.send_signal(signal.SIGSTOP)
                 assert str(found.inode[1]) not in Path(f"/proc/{top.pid}/maps").read_text()
                 site.server.process.terminate()
+                site.server.process.wait()
                 wait_until(lambda: not os.path.exists(found.path), "the file to go")
                 top.send_signal(signal.SIGCONT)
                 assert top.wait(30) == 1

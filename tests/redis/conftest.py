@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from math import inf
 from uuid import uuid4
 
 import pytest
@@ -30,9 +31,12 @@ def open_store():
     """Makes stores with a fresh prefix and a timeout that a busy machine will not reach."""
     stores = []
 
-    def open_store(url_or_client, **options):
+    def open_store(url_or_client, is_operated=False, **options):
         defaults = {"prefix": uuid4().hex[:8], "timeout": 20}
         stores.append(RedisStore(url_or_client, **defaults | options))
+        if not is_operated:  # Its scripts would spoil the tests that count or hold back traffic.
+            stores[-1]._liaison.close()
+            stores[-1]._liaison._polled_at = inf
         return stores[-1]
 
     yield open_store

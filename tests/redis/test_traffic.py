@@ -362,11 +362,13 @@ def test_no_credential_is_stored(open_store, server):
 
 
 def test_the_catalogue_lists_limits_and_expires(open_store, server):
-    store = open_store(server.url, prefix="shop")
-    SlidingLog(5, 3600, name="slow", store=store).hit()
+    store = open_store(server.url, is_operated=True, prefix="shop")
+    SlidingLog(5, 7200, name="slow", store=store).hit()
     TokenBucket(5, 9, name="quick", store=store).hit()
     with server.client(decode_responses=True) as client:
+        wait_until(lambda: client.zcard("shop:2:{limits}") == 3)
         listed = [entry.split("\n")[1:] for entry in client.zrange("shop:2:{limits}", 0, -1)]
-        assert [name for _, name in listed] == ["quick", "slow"]
-        assert listed[1][0] == "SlidingLog(limit=5, window=3600)"
-        assert 3600 < client.ttl("shop:2:{limits}") < 4300
+        # A long period has an entry that outlasts the figures of the host.
+        assert [name for _, name in listed] == ["quick", "slow", "slow"]
+        assert listed[1][0] == "SlidingLog(limit=5, window=7200)"
+        assert 7200 < client.ttl("shop:2:{limits}") < 7900

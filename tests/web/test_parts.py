@@ -83,7 +83,7 @@ def test_a_pattern_that_cannot_be_read_is_an_error(pattern):
 
 
 def test_the_cache_of_chosen_limiters_is_bounded_and_forgets_no_usage(clock):
-    choices = Choices(Placement("plans"))
+    choices = Choices(Placement("plans"), lambda limiter: None)
     count = 2 * _MOST_CHOICES + 1
     for amount in range(1, count + 1):
         assert choices.limiter_for(f"{amount}/minute").hit().remaining == 0

@@ -68,7 +68,7 @@ _OPERANDS = {
 
 
 def _add_target(parser: ArgumentParser, default: Any) -> None:
-    about = "such as redis://host:6379/0?prefix=shop or shared://shop"
+    about = "such as redis://host:6379/0?prefix=shop, sqlite:///quotas.db or shared://shop"
     parser.add_argument("--store", metavar="URL", default=default, help=about)
     parser.add_argument("--pid", type=int, default=default, help="any process of the server")
 

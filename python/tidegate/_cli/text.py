@@ -78,7 +78,7 @@ def _replayed(result: Replayed) -> str:
     lines = [f"{result.requests:,} requests from {result.start} to {result.end}"]
     lines += [f"{result.other_paths:,} more went to other paths"] * bool(result.other_paths)
     if result.skipped:
-        lines.append(f"{result.skipped:,} lines could not be read, such as:")
+        lines.append(f"{result.skipped:,} of the lines could not be read, such as:")
         lines += [f"  {it}" for it in result.skipped_examples]
     rows = [
         (it.limit, it.refused, f"{it.refused / result.requests:.2%}", it.clients_refused, _when(it))

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
+from .._base.lazy import load
 from .._base.types import Duration
 from .._native import Binding, Core, Policy, install_hooks, own_hot_methods
 from .._placement.binding import bind
 from .._placement.clock import ManualClock
 from .._placement.members import Member, Members, Placement
 from .._placement.rules import combine, declare
-from .._stores.store import Store
+from .._stores.store import Store, checked_name
 from .calls import Calls
 from .rates import parse_rates
 from .slow_path import slow_path
+
+if TYPE_CHECKING:
+    from datetime import date, tzinfo
 
 
 class Limiter(Calls):
@@ -157,6 +161,31 @@ class SlidingLog(Limiter):
         clock: ManualClock | None = None,
     ) -> Self:
         return cls._declared(Policy("sliding_log", (limit, window)), name, store, clock)
+
+
+@own_hot_methods
+class Quota(Limiter):
+    """At most `limit` in each day, week, month or year of the calendar, from midnight in `tz`.
+
+    `anchor` is a date that periods start from. It needs a store that lasts: a file or Redis.
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        limit: int,
+        period: str,
+        *,
+        tz: str | tzinfo = "UTC",
+        anchor: date | str | None = None,
+        name: str,
+        store: Store | str | None = None,
+        clock: ManualClock | None = None,
+    ) -> Self:
+        zones = load("tidegate._limiters.zones")
+        arguments = limit, period, zones.zone_argument(tz), zones.anchor_argument(anchor)
+        return cls._declared(Policy("quota", arguments), checked_name(name), store, clock)
 
 
 @own_hot_methods

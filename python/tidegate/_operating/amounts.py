@@ -15,6 +15,7 @@ from .limits import Limit
 from .places import Entry, ask
 
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+_LONG_UNITS = {7.0: "week", 30.0: "month", 365.0: "year"}
 
 
 def nanos_in(duration: Duration | str) -> int:
@@ -51,6 +52,8 @@ def rate_text(amount: float, policy: Policy) -> str:
     if not policy.period_nanos:
         return f"{amount:.12g} at once"
     seconds = policy.period_nanos / 1e9
+    if long := _LONG_UNITS.get(seconds / _UNITS["day"]):
+        return f"{amount:.12g}/{long}"
     unit, size = next(((u, s) for u, s in _UNITS.items() if seconds % s == 0), ("second", 1))
     return (
         f"{amount:.12g}/{unit}" if seconds == size else f"{amount:.12g}/{seconds / size:g}{unit[0]}"

@@ -110,7 +110,8 @@ def limits_in(places: Iterable[Place], *, with_busiest: bool = False) -> list[Li
         names: dict[tuple[str, str], list[Entry]] = {}
         settings: dict[int, list[Setting]] = {}
         for entry in place.entries(with_busiest):
-            names.setdefault((entry.name, entry.notes.store), []).append(entry)
+            if place.lists_stand_ins or not entry.notes.store:
+                names.setdefault((entry.name, entry.notes.store), []).append(entry)
         for setting in place.settings():
             settings.setdefault(setting.limit, []).append(setting)
         limits += [Limit(place, entries, settings) for entries in names.values()]

@@ -46,6 +46,7 @@ class Entry(NamedTuple):
 class Place(ABC):
     #: What to tell an operator who has made a change here, if it will not last.
     warning = ""
+    lists_stand_ins = True
 
     @abstractmethod
     def entries(self, with_busiest: bool) -> list[Entry]: ...

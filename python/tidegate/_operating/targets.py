@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 
 from .._stores.host import segment_file, visits
@@ -32,7 +32,7 @@ def target_of(store: Store | str | None, pid: int | None) -> Target:
     except (ValueError, ImportError) as error:
         raise BadRequest(str(error)) from None
     if isinstance(chosen, RemoteStore):
-        return partial(_remote, chosen._for_an_operator())
+        return partial(_remote, chosen)
     if isinstance(chosen, MemoryStore):
         return lambda: nullcontext([PoolPlace(chosen._pool, "It lasts as long as the process.")])
     if isinstance(chosen, HostStore) and chosen._name is not None:
@@ -42,8 +42,13 @@ def target_of(store: Store | str | None, pid: int | None) -> Target:
 
 @contextmanager
 def _remote(store: RemoteStore) -> Iterator[list[Place]]:
-    with _visit(store._segments_beside) as beside:
-        yield [RemotePlace(store), *beside]
+    with closing(store._for_an_operator()) as own, _visit(store._segments_beside) as beside:
+        for place in beside:
+            place.lists_stand_ins, place.warning = (
+                False,
+                "This lasts while a process uses the file.",
+            )
+        yield [RemotePlace(own), *beside]
 
 
 @contextmanager

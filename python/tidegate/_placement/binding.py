@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from .._native import Binding, Budget, Owner, Policy, Table
-from .._stores.host.store import SERVER_STORE
+from .._stores.host.store import SERVER_STORE, HostStore
 from .._stores.notes import marks_of
 from .._stores.store import Filing, LocalStore, MemoryStore, Store
 from .members import Member, Members
@@ -64,18 +64,31 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
         policy = Policy("off", (policy.limit,)) if PROCESS.switched_off else policy
         return budget_on(table), table, memory
     store, former = placement.home, member.former_identity
+    if store and not isinstance(store, LocalStore):
+        remote = cast("RemoteStore", store)
+        stand_ins = remote._stand_ins or SERVER_STORE
+        if policy.holds_permits and not remote._leasing(filing):
+            store = stand_ins
+    if policy.must_last and isinstance(store, HostStore) and not clock:
+        raise ValueError(
+            f"the quota {placement.name!r} would be forgotten by a new container, as it is in "
+            'memory. Give it a file, store="sqlite:///quotas.db", or Redis, store="redis://…"'
+        )
     if store is None:
         store, table = _private_table(member, filing)
         budget = budget_on(table)
     elif not isinstance(store, LocalStore):
-        store = cast("RemoteStore", store)
+        store = remote
         placement.checked()
         # This host's stand-in keeps the counts, and the limit itself during an outage.
         stand_in = filing.at(store._namespace)._replace(notes=notes._replace(store=store._url))
-        table, _ = SERVER_STORE._table(stand_in)
+        table, _ = stand_ins._table(stand_in)
         stored, leasing = store._stored(filing, table, former), store._leasing(filing)
+        if policy.must_last:
+            owed, _ = stand_ins._table(stand_in.at("owed")._replace(name=None))
+            stored.owed = Budget(policy, owed, clock)
         budget = budget_on(table, store._url, store=store, stored=stored, leasing=leasing)
-        SERVER_STORE._migrate(former and f"{former}@{store._namespace}", budget, filing)
+        stand_ins._migrate(former and f"{former}@{store._namespace}", budget, filing)
     else:
         table, degraded = store._table(filing)
         budget = budget_on(table, degraded=degraded)

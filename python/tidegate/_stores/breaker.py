@@ -24,6 +24,8 @@ class Failure(NamedTuple):
     reason: str
     #: False for a mistake in the set-up, which is raised whatever `on_error` says.
     is_outage: bool
+    #: Whether the store may have carried out the call all the same.
+    maybe_ran: bool = False
 
 
 class Breaker:

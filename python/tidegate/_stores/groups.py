@@ -25,7 +25,16 @@ async def run_in_groups(run: Run, driver: Driver, call: Call, group_of: GroupOf)
     groups.sort(key=lambda it: (any(part.budget.policy.paces for part in it.parts), it.is_local))
     found: dict[Part, Decision] = {}
     for group in reversed(groups):
-        if group is not groups[0] or not call.takes or not all(found.values()):
+        if (
+            call.takes
+            and group.store
+            and group.store._is_spared_refusals
+            and not all(found.values())
+        ):
+            found.update(
+                zip(group.parts, group.replace(Op.PEEK).decide_by_rule(True, 0), strict=True)
+            )
+        elif group is not groups[0] or not call.takes or not all(found.values()):
             found.update(zip(group.parts, await run(driver, group.replace(Op.PEEK)), strict=True))
     spent: list[Part] = []
     try:

@@ -10,15 +10,17 @@ import atexit
 import json
 import os
 import weakref
+from base64 import urlsafe_b64encode
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from heapq import nlargest
+from itertools import chain
 from threading import Lock
 from time import sleep, time
 from typing import NamedTuple, Protocol
 
 from .._base.driver import BLOCKING, Driver, finish, in_background
-from .._native import Listing, Part, Pool, Table, real_nanos
+from .._native import Budget, Listing, Part, Pool, Table, real_nanos, sha256
 from .notes import describe, listed_name, store_mark
 from .settings import Setting, copy_settings
 from .store import Filing
@@ -28,6 +30,8 @@ _TICK_SECONDS = 0.25
 _POLL_NANOS, _STALE_NANOS = 400_000_000, 900_000_000
 _REPORT_NANOS = _SECOND
 _LINGER_NANOS = 30 * _SECOND
+_EXTRA_STAY_SECONDS, _LONGEST_HOST_STAY_SECONDS = 600, 3600
+DIGEST_BYTES = 12
 #: A key is reported if it is among so many, or has this share of the calls or of the refusals.
 _TOP_KEYS, _LEAST_SHARE = 20, 0.003
 
@@ -35,15 +39,30 @@ _TOP_KEYS, _LEAST_SHARE = 20, 0.003
 class Stored:
     """What a `Budget` keeps as `stored`. `table` is its stand-in, or None for an operator's."""
 
-    def __init__(self, filing: Filing, table: Table | None, former_identity: str | None) -> None:
-        self.filing, self.table, self.former_identity = filing, table, former_identity
+    def __init__(
+        self,
+        digest: bytes,
+        filing: Filing,
+        table: Table | None = None,
+        former_identity: str | None = None,
+    ) -> None:
+        self.digest, self.filing, self.table = digest, filing, table
+        self.former_identity = former_identity
+        #: For a quota, where this host counts what it has yet to charge.
+        self.owed: Budget | None = None
+
+
+def digest_of(filing: Filing) -> bytes:
+    return urlsafe_b64encode(sha256(filing.identity.encode(errors="surrogatepass"))[:9])
 
 
 class Report(NamedTuple):
     """One host's news of one limit."""
 
-    stored: Stored
-    host: int
+    #: The limit's digest, and then the host's mark in hex.
+    source: bytes
+    #: For how many seconds it is listed.
+    stay: int
     #: Each a description, a newline and the name. The first is its own, and the rest its routes'.
     texts: list[str]
     figures: bytes
@@ -92,7 +111,9 @@ class Liaison:
     def note(self, parts: Collection[Part]) -> None:
         for part in parts:
             self._called.add(part.budget.stored)
-        if not self._thread_runs.locked() and any(part.budget.stored.table for part in parts):
+        if not (self._thread_runs.locked() or self._is_closed) and any(
+            part.budget.stored.table for part in parts
+        ):
             in_background("liaison", partial(_run, weakref.ref(self)))
 
     def close(self) -> None:
@@ -100,17 +121,17 @@ class Liaison:
 
     def _report(self, interval: int) -> bool:
         """A limit waits a tick, for its latest calls to be counted. One worker reports for all."""
-        reports = []
+        reports: dict[Stored, list[Report]] = {}
         for stored, since in [*self._unreported.items()]:
             assert stored.table
             reported_at = stored.table.claim_report(interval)
             if reported_at is None and (listing := stored.table.listing()):
-                reports.append(_report_of(stored, stored.table, listing))
+                reports[stored] = _reports_of(stored, stored.table, listing)
             elif reported_at is None or (reported_at > since and not stored.filing.routes):
                 self._unreported.pop(stored, None)
-        is_sent = not reports or self._courier.report(reports)
-        for report in reports:
-            self._unreported.pop(report.stored, None)
+        is_sent = not reports or self._courier.report([*chain(*reports.values())])
+        for stored in reports:
+            self._unreported.pop(stored, None)
         return is_sent
 
     def _notice_calls(self) -> bool:
@@ -159,7 +180,8 @@ def _report_the_rest() -> None:
             liaison._report(0)
 
 
-def _report_of(stored: Stored, table: Table, listing: Listing) -> Report:
+def _reports_of(stored: Stored, table: Table, listing: Listing) -> list[Report]:
+    """A limit stays listed while it may have keys. Hosts come and go, so their figures do not."""
     filing, busiest = stored.filing, listing.busiest
     assert filing.policy and filing.name
     allowed, refused = sum(row[2] for row in busiest), sum(row[3] for row in busiest)
@@ -174,4 +196,12 @@ def _report_of(stored: Stored, table: Table, listing: Listing) -> Report:
     routes = (filing.notes._replace(route=" ".join(route)) for route in [*filing.routes])
     name = listed_name(filing.name)
     texts = [f"{describe(filing.policy, notes)}\n{name}" for notes in (filing.notes, *routes)]
-    return Report(stored, table.pool.host_mark, texts, json.dumps(figures).encode())
+    period, source = (
+        filing.policy.period_nanos // _SECOND,
+        b"%b%016x" % (stored.digest, table.pool.host_mark),
+    )
+    stay = min(period, _LONGEST_HOST_STAY_SECONDS) + _EXTRA_STAY_SECONDS
+    own = Report(source, stay, texts, json.dumps(figures).encode())
+    if period <= _LONGEST_HOST_STAY_SECONDS or filing.notes.is_gate:
+        return [own]
+    return [own, Report(b"%b%016x" % (stored.digest, 0), period + _EXTRA_STAY_SECONDS, texts, b"")]

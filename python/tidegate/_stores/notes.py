@@ -48,6 +48,12 @@ def read_description(text: str) -> tuple[Policy, Notes]:
     arguments = [read(keyword.value) for keyword in parsed.keywords]
     if kind == "fixed_window" and len(arguments) == 2:
         arguments.append(False)
+    elif kind == "quota":
+        # A zone with no name is not there to read. No operator's call opens a period.
+        arguments[2:] = [
+            arguments[2] if isinstance(arguments[2], str) else "UTC",
+            [None, *arguments[3:]][-1],
+        ]
     return Policy(kind, tuple(arguments)), known
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from functools import partial
 from os import getpid
 from typing import Any, NamedTuple, Protocol
 
 from .._base.driver import AWAITING, BLOCKING, Driver, T, finish, running_trio
-from .._native import Call, Decision, Op, Part, Refusals, StoreUnavailable, Table
+from .._native import FOREVER, Call, Decision, Leases, Op, Part, Refusals, StoreUnavailable, Table
 from .breaker import Failure
+from .debts import Debts
 from .dispatch import revoke_here, run
 from .fallback import decide_without_store, stand_in_receipt
 from .groups import GroupOf, run_in_groups
 from .liaison import Courier, Liaison, Stored
 from .settings import Change, Setting
-from .store import Filing, Store
+from .store import Filing, LocalStore, Store
 
 #: The argument is how long a refund or reset on another host can go unnoticed, in seconds.
 RECENT_REFUSALS = Refusals(0.25)
@@ -59,6 +61,9 @@ class Backend(Protocol):
     async def change(self, driver: Driver, call: Call) -> dict[Part, Failure]:
         """Carry out any other call, and return the parts that failed."""
 
+    def is_down(self, call: Call) -> bool:
+        """Whether a server that it needs is known to be in an outage."""
+
     def tell(self, calls: Sequence[Call], *, quietly: bool) -> list[bool]:
         """Send the news of each call's leases, and say whether it arrived."""
 
@@ -70,6 +75,11 @@ class RemoteStore(Store):
 
     #: What reaches it, but for a login.
     _url: str
+    #: Where its stand-ins are, if not in the server's own segment.
+    _stand_ins: LocalStore | None = None
+    #: Whether an `AllOf` that a member in memory refuses leaves it alone. Otherwise it is asked
+    #: too, for the longest wait.
+    _is_spared_refusals = False
 
     def _open(self) -> Backend:
         raise NotImplementedError
@@ -99,10 +109,16 @@ class RemoteStore(Store):
         self._start_backend()
 
     def _start_backend(self) -> None:
+        if getattr(self, "_pid", None) != getpid():
+            self._debts = Debts()
         self._pid, self._current = getpid(), self._open()
         self._liaison = Liaison(self._current.catalogue, self._url)
         self._end_backend = weakref.finalize(self, _close, self._pid, self._current, self._liaison)
         self._end_backend.atexit = False
+
+    def _on_recovery(self) -> Callable[[], None]:
+        """For a backend's breakers, which must not keep the store alive."""
+        return partial(_recovered, weakref.ref(self))
 
     def _backend(self) -> Backend:
         # Checked on each call, because uWSGI forks without running Python's hooks.
@@ -127,6 +143,8 @@ class RemoteStore(Store):
         if call.is_off:
             decisions = call.decide_by_rule(True, 0)
         elif call.turn or not (decisions := RECENT_REFUSALS.recall(call) or []):
+            if call.must_last and not backend.is_down(call):
+                await self._debts.pay_for(driver, backend.change, call)
             reply = await backend.decide(driver, call)
             if isinstance(reply, list):
                 call.mirror(decisions := reply)
@@ -142,6 +160,9 @@ class RemoteStore(Store):
         backend, liaison = self._backend(), self._liaison
         if liaison.is_stale():
             await liaison.poll(driver, calls[0].parts)
+        for call in calls if calls[0].must_last else ():
+            if not backend.is_down(call):
+                await self._debts.pay_for(driver, backend.change, call)
         replies = await backend.take_many(driver, calls)
         liaison.note(calls[0].parts)
         for at, (call, reply) in enumerate(zip(calls, replies, strict=True)):
@@ -158,7 +179,13 @@ class RemoteStore(Store):
             return await run_in_groups(run, driver, call, reply.group_of)
         if not call.is_lenient:
             self._raise_unless_ridden_out(reply)
-        return decide_without_store(self._on_error, call)
+        decisions = decide_without_store(self._on_error, call)
+        if call.takes and all(decisions):
+            spent = (
+                part for part, it in zip(call.parts, decisions, strict=True) if not it._is_lenient
+            )
+            self._debts.incur(call, spent, maybe_ran=reply.maybe_ran)
+        return decisions
 
     async def _change(self, driver: Driver, call: Call) -> list[Decision]:
         call, remote = call.let_go(), []
@@ -167,6 +194,7 @@ class RemoteStore(Store):
                 remote.append(part)
             else:
                 revoke_here(call, part.costing(part.cost, receipt))
+                self._debts.forgive([part] if receipt else [])
         try:
             failures = await self._backend().change(driver, call.replace(parts=remote))
         except BaseException:
@@ -177,6 +205,12 @@ class RemoteStore(Store):
         if call.op != Op.REVOKE:
             for failure in failures.values():
                 self._raise_unless_ridden_out(failure)
+            for part, failure in failures.items() if call.op == Op.CHARGE else ():
+                self._debts.incur(call, [part], maybe_ran=failure.maybe_ran)
+            if call.op == Op.RESET:
+                self._debts.forgive(part.costing(FOREVER) for part in call.parts)
+            elif call.op == Op.REFUND:
+                self._debts.forgive(failures)
             if self._on_error == "local":
                 # A pause holds on this host through a later outage, and a reset ends it here too.
                 is_copied = call.op in (Op.PAUSE, Op.UNPAUSE, Op.RESET)
@@ -198,6 +232,13 @@ async def _on_a_thread(blocking: Coroutine[Any, Any, T]) -> T:
     with trio.CancelScope(shield=True):
         result: T = await trio.to_thread.run_sync(finish, blocking)
     return result
+
+
+def _recovered(reference: weakref.ref[RemoteStore]) -> None:
+    Leases.renew_all()
+    if store := reference():
+        backend = store._backend()
+        finish(store._debts.pay_all(BLOCKING, backend.change, backend.is_down))
 
 
 def _close(pid: int, backend: Backend, liaison: Liaison) -> None:

@@ -30,7 +30,7 @@ class Filing(NamedTuple):
 
 
 class Store:
-    """The base type of `MemoryStore`, `SharedStore` and `RedisStore`."""
+    """The base type of `MemoryStore`, `SharedStore`, `SQLiteStore` and `RedisStore`."""
 
     #: Tells this store's limits from those of the same name elsewhere. Holds no secret.
     _namespace: str

@@ -16,7 +16,7 @@ def as_store(store: object) -> Store | None:
         return store
     if not isinstance(store, str):
         raise TypeError(
-            "store must be a MemoryStore, a SharedStore, a RedisStore or a URL, "
+            "store must be a MemoryStore, a SharedStore, an SQLiteStore, a RedisStore or a URL, "
             f"not {type(store).__name__}"
         )
     if (url := store.strip()).lower() in _DEFAULT:
@@ -30,9 +30,12 @@ def _open(url: str) -> Store:
     if scheme.partition("+")[0] in _REDIS_SCHEMES:
         opened: Store = load("tidegate._stores.redis.store").RedisStore(url)
         return opened
+    if scheme == "sqlite":
+        in_file: Store = load("tidegate._stores.sqlite.store").SQLiteStore(url)
+        return in_file
     # The URL is never quoted: it may hold a password.
     if scheme != "shared":
-        schemes = "://, ".join(("shared", "memory", *_REDIS_SCHEMES))
+        schemes = "://, ".join(("shared", "memory", "sqlite", *_REDIS_SCHEMES))
         raise ValueError(f"store URL must start with {schemes}://")
     if not (name := rest.strip().rstrip("/")) or "?" in name:
         raise ValueError("a shared:// URL takes a name and no options, as in shared://shop")

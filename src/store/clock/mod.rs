@@ -12,6 +12,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub enum Clock {
     #[default]
     System,
+    /// Since the Unix epoch. It may step back.
+    Calendar,
     Manual(Arc<AtomicU64>),
 }
 
@@ -33,20 +35,23 @@ impl Clock {
     pub fn exact_now(&self) -> u64 {
         match self {
             Self::System => system_now(),
+            Self::Calendar => {
+                let calendar = SystemTime::now().duration_since(UNIX_EPOCH);
+                u64::try_from(calendar.unwrap_or_default().as_nanos()).unwrap_or(0)
+            }
             Self::Manual(nanos) => nanos.load(Acquire),
         }
     }
 
     /// When the calendar next reaches a multiple of `window`. A manual clock's 0 is the epoch.
     pub fn next_edge(&self, now: u64, window: u64) -> u64 {
-        if let Self::Manual(_) = self {
+        if !matches!(self, Self::System) {
             return now - now % window + window;
         }
         // The calendar is read first, so the result is never before the true edge. If it were,
         // a sliver of a window would open there with a whole limit of its own.
-        let calendar = SystemTime::now().duration_since(UNIX_EPOCH);
-        let phase = calendar.unwrap_or_default().as_nanos() % u128::from(window);
-        system_now() + window - u64::try_from(phase).unwrap_or(0)
+        let phase = Self::Calendar.exact_now() % window;
+        system_now() + window - phase
     }
 }
 

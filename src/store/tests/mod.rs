@@ -73,7 +73,7 @@ fn counter(limit: u64) -> Policy {
 
 fn open_in(pool: &Arc<Pool>, name: &str, max_keys: u32) -> Option<Table> {
     let text = format!("policy\n{name}");
-    Table::open(pool, name.as_bytes(), &text, &[Flag::ManualClock], max_keys).ok()
+    Table::open(pool, name.as_bytes(), &text, &[Flag::OwnClock], max_keys).ok()
 }
 
 fn table_in(pool: &Arc<Pool>, name: &str, max_keys: u32) -> Table {

@@ -74,7 +74,7 @@ def _sweep_one(path: str, attached: Container[files.Inode]) -> None:
     if path.endswith(files.UNFINISHED):
         if time.time() - os.lstat(path).st_mtime > _ABANDONED_DRAFT_SECONDS:
             os.unlink(path)
-    elif os.path.basename(path).startswith(files.prefix("server")):
+    elif os.path.basename(path).startswith((files.prefix("server"), files.prefix("file"))):
         descriptor = files.open_own(path)
         try:
             if is_over(descriptor) and files.claim(descriptor, alone=True):

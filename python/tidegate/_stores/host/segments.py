@@ -28,6 +28,10 @@ _PATIENCE_SECONDS = 2.0
 _NAP_SECONDS = 0.002
 
 
+#: Starts the name of a segment that serves a store in a file, and goes when nobody uses it.
+BESIDE_A_FILE = "\0"
+
+
 class Attachment(NamedTuple):
     pool: Pool
     descriptor: int
@@ -80,6 +84,11 @@ def _at_exit() -> None:
 def _leave() -> None:
     """Remove this server's segment, if the server ends with this process."""
     with own_lock():
+        for name, own in _attachments.items():
+            if name and name.startswith(BESIDE_A_FILE) and own.is_open():
+                for path in _paths(_file_name(name)):
+                    with suppress(OSError):
+                        files.remove_if_idle(path, own.descriptor)
         file_name = _file_name(None)
         for path in [*_paths(file_name), *_paths(file_name + segment_1.SET_ASIDE)]:
             if (inode := files.own_inode(path)) is None:
@@ -96,7 +105,7 @@ def _leave() -> None:
 def _file_name(name: str | None) -> str:
     if name is None:
         return files.file_name("server", server.identity())
-    return files.file_name("store", name)
+    return files.file_name("file" if name.startswith(BESIDE_A_FILE) else "store", name)
 
 
 def _paths(file_name: str) -> list[str]:

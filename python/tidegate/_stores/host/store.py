@@ -30,7 +30,7 @@ class HostStore(LocalStore):
             try:
                 table = self._table_in(attach(self._name).pool, filing)
             except OSError as error:
-                if self._name is not None:
+                if isinstance(self, SharedStore):
                     raise StoreUnavailable(f"cannot use {self!r}: {error}") from error
                 if not self._retry_at:
                     logger().error(

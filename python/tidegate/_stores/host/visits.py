@@ -14,7 +14,7 @@ from . import segment_file as files
 from . import segments, server
 from .processes import status
 
-_NAME = re.compile(r"tidegate-([0-9]+)-(server|store)-([0-9a-f]{32})")
+_NAME = re.compile(r"tidegate-([0-9]+)-(server|store|file)-([0-9a-f]{32})")
 
 
 class Found(NamedTuple):
@@ -39,7 +39,7 @@ def _found(path: str, name: str) -> Found | None:
             and file.st_uid == int(match[1])
             and files.user() in (0, file.st_uid)
         ):
-            store = match[3] if match[2] == "store" else None
+            store = match[3] if match[2] != "server" else None
             return Found(path, files.inode(file), file.st_uid, store)
     return None
 

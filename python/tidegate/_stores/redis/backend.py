@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from struct import pack
 
 from ..._base.driver import BLOCKING, Driver
-from ..._native import Call, Leases, Message, Op, Part, real_nanos
+from ..._native import Call, Message, Op, Part, real_nanos
 from ..breaker import Failure
 from ..keeper import ensure_keeper
 from ..migrations.redis_1 import Mover
@@ -28,8 +28,8 @@ class _CallCommand(Command):
 
     __slots__ = ("_message", "_turn")
 
-    def __init__(self, call: Call, renews: bool = False) -> None:
-        message = self._message = Message(call, renews)
+    def __init__(self, call: Call, skew: int, renews: bool = False) -> None:
+        message = self._message = Message(call, renews, skew)
         names, terms = [*map(name_of, call.parts)], message.terms
         if call.holds_permits:
             ensure_keeper()
@@ -48,7 +48,7 @@ class _CallCommand(Command):
             self.abandon()
             if reply is REDIRECTED and self._turn:
                 self._turn.is_set_aside = True  # Its key would make two of one.
-            return Split(id) if reply is REDIRECTED else reply
+            return Split(id) if reply is REDIRECTED else reply._replace(maybe_ran=self.is_sent)
         if self._turn:
             self._turn.claims, reply = self._turn.claims + reply[0], reply[1:]
         return self._message.delivered(reply)
@@ -60,8 +60,10 @@ class _CallCommand(Command):
 
 
 class RedisBackend:
-    def __init__(self, endpoint: Endpoint, settings: RedisSettings) -> None:
-        self._transport = Transport(endpoint, settings, Leases.renew_all)
+    def __init__(
+        self, endpoint: Endpoint, settings: RedisSettings, on_recovery: Callable[[], None]
+    ) -> None:
+        self._transport = Transport(endpoint, settings, on_recovery)
         self._node_for = self._transport.topology.node_for
         self._pipelines = Pipelines(self._transport)
         self._shards = Shards(settings, endpoint.kind)
@@ -73,7 +75,7 @@ class RedisBackend:
         parts = call.parts
         if self._mover.is_needed or self._shards.may_split(parts):
             return (await self.take_many(driver, [call]))[0]
-        command = _CallCommand(call)
+        command = _CallCommand(call, self.catalogue.skew)
         try:
             node = self._node_for(command.names[0])
             if driver is BLOCKING:
@@ -94,7 +96,7 @@ class RedisBackend:
                 return [Split(self._shards.group_of)] * len(calls)
         parts = [part for call in calls for part in call.parts]
         await self._mover.move(send, parts)
-        commands = [*map(_CallCommand, calls)]
+        commands = [_CallCommand(call, self.catalogue.skew) for call in calls]
         await send(commands)
         return [*map(_CallCommand.conclude, commands)]
 
@@ -103,13 +105,16 @@ class RedisBackend:
         if call.op != Op.REVOKE:
             await self._mover.move(partial(self._send, driver), call.parts, call.op == Op.RESET)
         parts = [part for part in call.parts if part.cost or part.budget.policy.holds_permits]
-        commands = [_CallCommand(call.replace(parts=[part])) for part in parts]
+        commands = [_CallCommand(call.replace(parts=[part]), self.catalogue.skew) for part in parts]
         await self._send(driver, commands)
         answers = zip(parts, [command.conclude() for command in commands], strict=True)
         return {part: answer for part, answer in answers if isinstance(answer, Failure)}
 
+    def is_down(self, call: Call) -> bool:
+        return any(self._node_for(name_of(part)).breaker.outage for part in call.parts)
+
     def tell(self, calls: Sequence[Call], *, quietly: bool) -> list[bool]:
-        commands = [_CallCommand(call, True) for call in calls]
+        commands = [_CallCommand(call, 0, True) for call in calls]
         self._transport.ask(commands, quietly=quietly)
         told = [isinstance(command.conclude(), list) for command in commands]
         for call in calls:

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from struct import unpack_from
 
 from ..._base.driver import BLOCKING, Driver, finish
-from ..._native import StoreUnavailable
+from ..._native import StoreUnavailable, calendar_nanos
 from .. import settings as stored_settings
 from ..breaker import Failure
-from ..liaison import Report
+from ..liaison import DIGEST_BYTES, Report
 from ..settings import Change, Setting
 from .keys import StoredLimit, start_of_names
 from .scripts import Command, Script
@@ -20,9 +20,6 @@ from .settings import RedisSettings
 from .shards import Shards
 from .transport import Transport
 
-_LINGER_SECONDS = 600
-_LONGEST_STAY_SECONDS = 40 * 86_400
-_DIGEST_BYTES, _HOST_BYTES = 12, 16
 _FIGURES_AT_ONCE = 200
 
 # The catalogue is a sorted set, scored by the second at which each entry lapses.
@@ -80,8 +77,10 @@ class Catalogue:
     ) -> None:
         self._start, self._transport, self._shards = start_of_names(settings), transport, shards
         self._send = send
+        #: How far Redis's clock is ahead of this host's, in nanoseconds.
+        self.skew = 0
         self._name = self._start + b"{limits}"
-        self._of_settings = [self._name, self._name + b":version", self._name + b":settings"]
+        self._of_settings = [self._name, self._name + b".version", self._name + b".settings"]
 
     async def read_settings(
         self, driver: Driver, known: bytes | None, quietly: bool
@@ -93,17 +92,15 @@ class Catalogue:
             await self._send(driver, [command])
         if not isinstance(command.reply, bytes):
             return None
-        version, settings, _ = _settings_in(command.reply)
+        version, settings, now = _settings_in(command.reply)
+        self.skew = now - calendar_nanos()
         return version, None if version == known else settings
 
     def report(self, reports: Sequence[Report]) -> bool:
         commands = []
-        for stored, host, texts, figures in reports:
-            assert isinstance(stored, StoredLimit) and stored.filing.policy
-            source = b"%b%016x" % (stored.digest, host)
-            stay = min(stored.filing.policy.period_nanos // 10**9, _LONGEST_STAY_SECONDS)
+        for source, stay, texts, figures in reports:
             members = [b"%b\n%b" % (source, text.encode()) for text in texts]
-            arguments = [b"%d" % (stay + _LINGER_SECONDS), figures, *members]
+            arguments = [b"%d" % stay, figures, *members]
             commands.append(Command(_REPORT, [self._name, self._figures_of(source)], arguments))
         self._send_quietly(commands)
         return all(isinstance(command.reply, bytes) for command in commands)
@@ -123,9 +120,8 @@ class Catalogue:
             figures.update(zip(some, reply.split(b"\n"), strict=True))
         # A host's figures go with only one of its entries for a limit.
         return [
-            (source[:_DIGEST_BYTES], text.decode(errors="replace"), figures.pop(source, b""))
+            (source[:DIGEST_BYTES], text.decode(errors="replace"), figures.pop(source, b""))
             for source, text in entries
-            if len(source) == _DIGEST_BYTES + _HOST_BYTES
         ]
 
     def change_settings(self, change: Change) -> list[Setting]:
@@ -152,7 +148,7 @@ class Catalogue:
                 yield from (name[len(before) : -len(after)] for name in names if name)
 
     def _figures_of(self, source: bytes) -> bytes:
-        return b"%b:%b" % (self._name, source)
+        return b"%b.%b" % (self._name, source)
 
     def _send_quietly(self, commands: Sequence[Command]) -> None:
         if not self._transport.topology.node_for(self._name).breaker.outage:

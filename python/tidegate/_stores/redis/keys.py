@@ -1,10 +1,9 @@
 """One limit as Redis has it: the names of its keys."""
 
-from base64 import urlsafe_b64encode
+from typing import Any
 
-from ..._native import Part, Table, fingerprint, sha256
+from ..._native import Part, fingerprint
 from ..liaison import Stored
-from ..store import Filing
 from .settings import RedisSettings
 
 #: Part of every key. It changes whenever a key's name or value would mean something else.
@@ -15,23 +14,11 @@ def start_of_names(settings: RedisSettings) -> bytes:
     return b"%b:%d:" % (settings.prefix.encode(), FORMAT)
 
 
-def digest_of(identity: str) -> bytes:
-    return urlsafe_b64encode(sha256(identity.encode(errors="surrogatepass"))[:9])
-
-
 class StoredLimit(Stored):
-    def __init__(
-        self,
-        settings: RedisSettings,
-        digest: bytes,
-        filing: Filing,
-        table: Table | None = None,
-        former_identity: str | None = None,
-    ) -> None:
-        super().__init__(filing, table, former_identity)
-        self.digest = digest
+    def __init__(self, settings: RedisSettings, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.before_key = start_of_names(settings) + b"{"
-        self.after_key = b"}:" + digest
+        self.after_key = b"}:" + self.digest
 
 
 def name_of(part: Part) -> bytes:

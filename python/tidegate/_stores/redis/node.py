@@ -125,6 +125,17 @@ class Node:
             self.give_back(connection)
 
     def _serve(self) -> None:
+        attempts: list[_Attempt] = []
+        try:
+            self._serve_or_plan(attempts)
+            while attempts:
+                if not in_background("connect", partial(self._open, attempts[-1])):
+                    self._open(attempts[-1])
+                attempts.pop()
+        finally:
+            self._connecting.difference_update(attempts)
+
+    def _serve_or_plan(self, attempts: list[_Attempt]) -> None:
         with self._lock:
             waiters = self._waiters
             while waiters and (connection := self.idle_connection()):
@@ -132,15 +143,8 @@ class Node:
             while waiters and waiters[0].is_settled:
                 waiters.popleft()
             room = min(len(waiters), _MOST_CONNECTING, _MOST_CONNECTIONS - len(self._pooled))
-            attempts = [_Attempt() for _ in range(room - len(self._connecting))]
+            attempts += [_Attempt() for _ in range(room - len(self._connecting))]
             self._connecting.update(attempts)
-        try:
-            while attempts:
-                if not in_background("connect", partial(self._open, attempts[-1])):
-                    self._open(attempts[-1])
-                attempts.pop()
-        finally:
-            self._connecting.difference_update(attempts)
 
     def _hand_over(self, connection: Connection) -> None:
         while self._waiters:

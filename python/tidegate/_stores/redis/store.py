@@ -12,12 +12,14 @@ import redis.asyncio
 
 from ..._base.types import Duration
 from ..._native import Table
+from ..liaison import digest_of
+from ..options import checked_options
 from ..remote import RemoteStore
 from ..store import Filing
 from .backend import RedisBackend
 from .endpoint import Endpoint, from_client, from_url
-from .keys import StoredLimit, digest_of
-from .settings import RedisSettings, checked_settings
+from .keys import StoredLimit
+from .settings import RedisSettings
 
 _OPERATOR_SECONDS = 3.0
 
@@ -49,7 +51,7 @@ class RedisStore(RemoteStore):
             endpoint, in_url = from_client(url_or_client), {}
         arguments = {"prefix": prefix, "timeout": timeout, "on_error": on_error, "lease": lease}
         given = {name: value for name, value in arguments.items() if value is not None}
-        self._set_up(endpoint, checked_settings(in_url, given))
+        self._set_up(endpoint, checked_options(in_url, given))
 
     def _set_up(self, endpoint: Endpoint, given: dict[str, Any]) -> None:
         self._endpoint = endpoint
@@ -61,10 +63,10 @@ class RedisStore(RemoteStore):
         super().__init__(f"Redis at {endpoint}", self._settings.on_error)
 
     def _open(self) -> RedisBackend:
-        return RedisBackend(self._endpoint, self._settings)
+        return RedisBackend(self._endpoint, self._settings, self._on_recovery())
 
     def _stored(self, filing: Filing, table: Table, former_identity: str | None) -> StoredLimit:
-        digest = digest_of(filing.identity)
+        digest = digest_of(filing)
         return StoredLimit(self._settings, digest, filing, table, former_identity)
 
     def _listed(self, filing: Filing, handle: bytes) -> StoredLimit:

@@ -44,13 +44,13 @@ local function step(key, terms, may_take)
     op = PEEK
   end
 
-  local used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, fits, needed_ms, lost
+  local used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, fits, needed_ms, lost, kept_days
   if holds_permits then
     local now_ms = clock_s * 1000 + math.floor(clock_n / 1e6)
     usage, used, fits, needed_ms, lost = algorithm(usage, op, now_ms, cost, limit, key, terms, at)
     rest_s, rest_n, wait_s, wait_n = 0, 0, 0, 0
   else
-    usage, used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n =
+    usage, used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, kept_days =
       algorithm(usage, op, now_s, now_n, cost, limit, given_s, given_n, terms, at)
     fits, needed_ms = wait_s * 1e9 + wait_n <= 0, 0
   end
@@ -66,7 +66,7 @@ local function step(key, terms, may_take)
     call('DEL', key)
   elseif value ~= stored then
     -- Rounded up. Redis cannot tell when a manual clock will get there, so that gets a day more.
-    local rest_ms = rest_s * 1000 + rest_n / 1e6 + manual * 86400000
+    local rest_ms = rest_s * 1000 + rest_n / 1e6 + (kept_days or manual) * 86400000
     local life = string.format('%d', math.floor(math.max(rest_ms, needed_ms)) + 2)
     if not holds_permits then
       call('SET', key, value, 'PX', life)

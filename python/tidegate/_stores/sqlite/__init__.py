@@ -1,0 +1,1 @@
+"""State in a file, through the standard library's SQLite."""
