@@ -26,6 +26,7 @@ TOPICS = (
     "redis_calls",
     "sqlite_store",
     "web",
+    "overload",
     "outbound",
 )
 

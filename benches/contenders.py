@@ -19,6 +19,7 @@ import rust_py_rate_limit
 import throttled
 
 import tidegate
+from tidegate._native import Signal
 from tidegate._stores.host import segment_file
 
 from .harness import race
@@ -133,4 +134,4 @@ def beside(kind: str, peers: Mapping[str, Entry]) -> dict[str, Entry]:
 
 
 #: A method of the extension that finds nothing to do.
-EMPTY_NATIVE_CALL = Entry("it._end_block()", LIMITERS["TokenBucket"])
+EMPTY_NATIVE_CALL = Entry("it.clear()", lambda _: Signal())

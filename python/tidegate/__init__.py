@@ -10,6 +10,7 @@ from ._decorator.rate_limit import rate_limit
 from ._guarding.observer import Refusal
 from ._limiters.calls import Stats, Usage
 from ._limiters.classes import (
+    AdaptiveConcurrency,
     AllOf,
     Concurrency,
     FixedWindow,
@@ -28,6 +29,7 @@ from ._stores.host.store import SharedStore
 from ._stores.store import MemoryStore, Store
 
 __all__ = [
+    "AdaptiveConcurrency",
     "AllOf",
     "Concurrency",
     "Decision",

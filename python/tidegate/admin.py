@@ -70,8 +70,8 @@ class Admin:
 
     def show(self, limit: str, key: SingleKey = None) -> Status:
         """A key's usage, pause and overrides. With no key, the limit's."""
-        with self._limit(limit) as it:
-            has_keys = key is None and it.notes.keyed_by not in ("", "none")
+        with self._limit(limit, needs_keys=key is not None) as it:
+            has_keys = key is None and (it.notes.keyed_by not in ("", "none") or it.notes.sheds)
             clients = [] if has_keys else it.clients(key)
             summary, usage = _summary(it), [*_usage(it, clients[-1])] if clients else []
             marks = {0, *(mark for mark, _ in _marks(it, clients))}
@@ -165,7 +165,7 @@ class Admin:
         spellings = {name.replace("-", ""): name for name in MODES[1:]}
         if not (chosen := spellings.get("".join(filter(str.isalpha, mode.lower())))):
             raise BadRequest(f"a mode is enforce, dry-run or off, not {mode!r}")
-        with self._limit(limit) as it:
+        with self._limit(limit, needs_keys=False) as it:
             setting = Setting(0, it.mark, 0, 0, MODES.index(chosen))
             _replace(it, {setting[:4]}, [setting] * (chosen != it.declared_mode))
             done = f"The mode is now {chosen}. It was {it.mode}."
@@ -181,18 +181,20 @@ class Admin:
             raise AdminError(str(error)) from None
 
     @contextmanager
-    def _limit(self, name: str) -> Iterator[Limit]:
+    def _limit(self, name: str, *, needs_keys: bool = True) -> Iterator[Limit]:
         with self._limits(with_busiest=True) as limits:
             if url := (limit := find(limits, name)).notes.store:
                 raise BadRequest(
                     f"{printable(limit.name)} lives in a store, and this server only counts it: "
                     f"pass --store '{printable(url)}', with its login"
                 )
+            if limit.notes.sheds and needs_keys:
+                raise BadRequest(f"{limit.name} has no keys and no amount. It takes only a mode")
             yield limit
 
 
 def _summary(limit: Limit) -> Summary:
-    policy = "; ".join(policy_text(it.policy) for it in limit.members)
+    policy = "; ".join(policy_text(it) for it in limit.members)
     allowed, refused, waited, degraded, *_ = limit.counts
     return Summary(
         printable(limit.name),
@@ -201,6 +203,7 @@ def _summary(limit: Limit) -> Summary:
         *(allowed, refused, waited, degraded),
         _overrides(limit, limit.settings),
         printable(limit.notes.store) or None,
+        *limit.readings,
     )
 
 

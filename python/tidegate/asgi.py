@@ -26,10 +26,11 @@ from ._web.limit_set import LimitSet, Rule, admit_all
 from ._web.lookahead import Lookahead
 from ._web.options import Settings, WebOptions
 from ._web.routes import place_of, routed_app, walk
+from ._web.shed_middleware import AsgiShedding as LoadShedMiddleware
 from ._web.sockets import CLOSE, can_deny, limit_messages
 from ._web.transaction import TRANSACTION, Answer, Transaction
 
-__all__ = ["RateLimitMiddleware", "Rule", "client_ip"]
+__all__ = ["LoadShedMiddleware", "RateLimitMiddleware", "Rule", "client_ip"]
 
 _Send = Callable[[Any], Awaitable[None]]
 _Receive = Callable[[], Awaitable[Any]]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from ._base.driver import AWAITING, BLOCKING, Driver, finish
@@ -33,13 +33,22 @@ from ._web.leftovers import warn_of_leftovers
 from ._web.limit import Limit
 from ._web.limit_set import LimitSet, Rule, admit_all
 from ._web.options import DEFAULT_SETTINGS, WebOptions, as_list, refuse_iterator
+from ._web.shed_middleware import watched_path
+from ._web.shedding import BODY, HEADERS, STATUS, Shedding, ShedOptions
 from ._web.transaction import TRANSACTION, Transaction
 
-__all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "rate_limit"]
+__all__ = [
+    "LoadShedMiddleware",
+    "RateLimit",
+    "RateLimitMiddleware",
+    "Rule",
+    "client_ip",
+    "rate_limit",
+]
 
 View = TypeVar("View", bound="Callable[..., Any]")
 
-_IMPORTABLE = ("limit", "key", "cost", "count_if", "on_refusal", "response")
+_IMPORTABLE = ("limit", "priority", "key", "cost", "count_if", "on_refusal", "response")
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
 
 
@@ -101,6 +110,48 @@ class RateLimitMiddleware:
             order = list(settings.MIDDLEWARE)
             if own in order and _AUTHENTICATION in order[order.index(own) :]:
                 raise ValueError(f'key "user" needs {own} after AuthenticationMiddleware')
+
+
+class LoadShedMiddleware:
+    """Keeps an overloaded server at useful work. Its options are `settings.TIDEGATE_OVERLOAD`."""
+
+    sync_capable = async_capable = True
+
+    def __init__(
+        self, get_response: Callable[[HttpRequest], Any], **options: Unpack[ShedOptions]
+    ) -> None:
+        self.get_response = get_response
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
+            markcoroutinefunction(self)
+        try:
+            given = _from_settings(getattr(settings, "TIDEGATE_OVERLOAD", {}))
+            self._shedding = Shedding(DJANGO, **{**given, **options})
+        except (TypeError, ValueError, ImportError) as error:
+            raise ImproperlyConfigured(f"settings.TIDEGATE_OVERLOAD: {error}") from error
+
+    def __call__(self, request: HttpRequest) -> Any:
+        return self._serve(request) if self._is_async else finish(self._serve(request))
+
+    async def _serve(self, request: HttpRequest) -> Any:
+        # Under ASGI, Django has read the body by now.
+        path = request.path_info if hasattr(request, "scope") else watched_path(request.META)
+        visit, status = self._shedding.admit(request.META, request, path), 0
+        if visit is not None and visit.is_excess:
+            await self._shedding.report(request)
+            if visit.is_refused:
+                refusal: Any = HttpResponse(BODY, status=STATUS, headers=dict(HEADERS))
+                # Otherwise each is logged as an error, and mailed to the admins.
+                refusal._has_been_logged = True
+                return refusal
+        try:
+            response = self.get_response(request)
+            response = await response if self._is_async else response
+            status = response.status_code
+            return response
+        finally:
+            if visit is not None:
+                visit.end(status)
 
 
 def _from_settings(given: object) -> dict[str, Any]:

@@ -33,7 +33,14 @@ from ._web.routes import own_routes, route_template, walk
 from ._web.sockets import POLICY_VIOLATION, can_deny, limit_messages
 from ._web.transaction import TRANSACTION, Transaction
 
-__all__ = ["RateLimit", "RateLimitMiddleware", "Rule", "client_ip", "describe_limits"]
+__all__ = [
+    "LoadShedMiddleware",
+    "RateLimit",
+    "RateLimitMiddleware",
+    "Rule",
+    "client_ip",
+    "describe_limits",
+]
 
 
 class _BeforeRouting(Asgi):
@@ -241,3 +248,9 @@ def _is_decorated(endpoint: Any) -> bool:
         return isinstance(getattr(function, "limiter", None), Limiter)
 
     return has_limiter(unwrap(endpoint, stop=has_limiter))
+
+
+class LoadShedMiddleware(asgi.LoadShedMiddleware):
+    """Keeps an overloaded server doing useful work. Callables are given a `Request`."""
+
+    _framework = _BeforeRouting()

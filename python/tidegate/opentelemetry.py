@@ -12,6 +12,8 @@ from ._operating.metrics import COUNTERS, DEFAULT_MOST_NAMES, GAUGES, checked_mo
 
 __all__ = ["instrument"]
 
+_TIMES = {"waited_seconds": "wait_time", "queue_wait_seconds": "queue_wait"}
+
 
 def instrument(
     meter_provider: MeterProvider | None = None, *, max_names: int = DEFAULT_MOST_NAMES
@@ -21,9 +23,8 @@ def instrument(
     kinds = (COUNTERS, meter.create_observable_counter), (GAUGES, meter.create_observable_gauge)
     for texts, create in kinds:
         for field, text in texts.items():
-            is_time = field == "waited_seconds"
-            name = "tidegate.wait_time" if is_time else f"tidegate.{field}"
-            create(name, [partial(reading.observe, field)], "s" if is_time else "", text)
+            name, unit = (_TIMES[field], "s") if field in _TIMES else (field, "")
+            create(f"tidegate.{name}", [partial(reading.observe, field)], unit, text)
 
 
 class _Reading:

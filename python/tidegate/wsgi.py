@@ -17,9 +17,10 @@ from ._web.frameworks import WSGI
 from ._web.keys import client_ip
 from ._web.limit_set import LimitSet, Rule, admit_all
 from ._web.options import Settings, WebOptions
+from ._web.shed_middleware import WsgiShedding as LoadShedMiddleware
 from ._web.transaction import TRANSACTION, Transaction
 
-__all__ = ["RateLimitMiddleware", "Rule", "client_ip"]
+__all__ = ["LoadShedMiddleware", "RateLimitMiddleware", "Rule", "client_ip"]
 
 
 class RateLimitMiddleware(Controls):

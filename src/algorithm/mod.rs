@@ -19,6 +19,7 @@ mod calendar;
 mod fixed_window;
 mod interval;
 pub mod lua;
+pub mod overload;
 mod permits;
 mod policy;
 mod quota;

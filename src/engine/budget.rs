@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::steps::{Adjust, Change, Decide, Forget, LetGo};
-use super::{Mode, Overrides};
+use super::{Adaptive, Mode, Overrides};
 use crate::algorithm::{Ask, FOREVER, Policy, Verdict, World, with_algorithm};
 use crate::store::{Clock, Step, Table, Unavailable};
 
@@ -17,6 +17,7 @@ pub struct Budget {
     pub mode: Mode,
     /// None if it has no name, or is itself what `in_force` returns.
     pub overrides: Option<Arc<Overrides>>,
+    pub adaptive: Option<Arc<Adaptive>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -58,6 +59,7 @@ impl Budget {
             degraded: false,
             mode: Mode::Declared,
             overrides: None,
+            adaptive: None,
         }
     }
 
@@ -84,7 +86,10 @@ impl Budget {
     /// `decide` where that needs no lock. Otherwise None, with nothing changed.
     #[inline(always)]
     fn decide_quickly<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Option<Verdict> {
-        let (budget, exact_clock) = (Some(self).filter(|it| !it.is_lenient())?, false);
+        let (budget, exact_clock) = (
+            Some(self).filter(|it| !it.is_lenient() && it.adaptive.is_none())?,
+            false,
+        );
         let verdict = with_algorithm!(
             &self.policy,
             algorithm => self.table.update_quickly(hash, &Decide::<_, FIGURES> { budget, algorithm, ask, exact_clock }),
@@ -139,6 +144,13 @@ impl Budget {
         }
         if self.is_lenient() {
             *verdict = self.soften(*verdict, ask);
+        }
+        if let Some(adaptive) = self
+            .adaptive
+            .as_ref()
+            .filter(|_| spend && cost > 0 && verdict.allowed())
+        {
+            adaptive.note_taken(self, hash);
         }
     }
 
@@ -200,14 +212,18 @@ impl Budget {
             cost,
             required,
         };
-        match self.table.update_quickly(hash, &step) {
-            Some(release) => Ok(release),
-            None => self.release_slowly(hash, step),
+        let left = match self.table.update_quickly(hash, &step) {
+            Some(left) => left,
+            None => self.release_slowly(hash, step)?,
+        };
+        if let (Some(adaptive), Some((held, in_flight)), 1..) = (&self.adaptive, left, cost) {
+            adaptive.note_given_back(self, hash, held, in_flight);
         }
+        Ok(left.map_or(Release::NotHeld, |_| Release::Done))
     }
 
     #[inline(never)]
-    fn release_slowly(&self, hash: u64, step: LetGo) -> Result<Release, Unavailable> {
+    fn release_slowly(&self, hash: u64, step: LetGo) -> Result<Option<(u64, u64)>, Unavailable> {
         self.update(hash, step)
     }
 

@@ -1,5 +1,6 @@
 //! Joins an algorithm to a table and a clock, and several of those into one call.
 
+mod adaptive;
 mod all_of;
 mod arrival;
 mod budget;
@@ -12,6 +13,7 @@ mod steps;
 mod stored;
 mod transfer;
 
+pub use adaptive::Adaptive;
 pub use all_of::{Claim, Subject, decide_all};
 pub use arrival::Allowance;
 pub use budget::{Budget, Release};

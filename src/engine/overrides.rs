@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Budget;
+use super::adaptive::Variants;
 use crate::algorithm::FOREVER;
 use crate::store::{Clock, Log};
 
@@ -49,6 +50,7 @@ struct InForce {
     settings: Vec<Setting>,
     /// The declared amount in the mode that is set.
     usual: Budget,
+    variants: Option<Variants>,
     for_all: Option<Override>,
     by_key: HashMap<u64, Override>,
     /// Has a bit for each of those keys, to spare most others the lookup.
@@ -134,6 +136,7 @@ impl Overrides {
         }
         let version = version.into();
         self.states.push(InForce {
+            variants: declared.adaptive.as_ref().map(|it| it.variants()),
             version,
             settings,
             usual,
@@ -145,11 +148,12 @@ impl Overrides {
 }
 
 impl Budget {
-    /// The budget that decides for a key. `hash` is asked only if some key has its own amount.
+    /// The budget that decides for a key. `hash` is asked only if keys may differ.
     #[inline(always)]
-    pub fn in_force(&self, hash: impl FnOnce() -> u64) -> &Self {
+    pub fn in_force(&self, hash: impl Fn() -> u64) -> &Self {
         let version = self.table.pool().settings_version();
-        let (1.., Some(overrides)) = (version, &self.overrides) else {
+        let is_plain = version == 0 && self.adaptive.is_none();
+        let Some(overrides) = self.overrides.as_ref().filter(|_| !is_plain) else {
             return self;
         };
         let state = match overrides.states.newest_first().next() {
@@ -163,7 +167,17 @@ impl Budget {
         {
             return own;
         }
-        (state.for_all.as_ref().and_then(Override::budget)).unwrap_or(&state.usual)
+        match (
+            state.for_all.as_ref().and_then(Override::budget),
+            &self.adaptive,
+            &state.variants,
+        ) {
+            (Some(budget), ..) => budget,
+            (None, Some(adaptive), Some(variants)) => {
+                adaptive.budget_for(&state.usual, variants, hash())
+            }
+            _ => &state.usual,
+        }
     }
 }
 

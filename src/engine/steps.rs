@@ -1,6 +1,6 @@
 //! What each call does to one key's usage.
 
-use super::{Budget, Release};
+use super::Budget;
 use crate::algorithm::{Algorithm, Ask, Permits, Usage, Verdict, decide};
 use crate::store::Step;
 
@@ -78,16 +78,17 @@ pub struct LetGo {
 }
 
 impl Step for LetGo {
-    type Output = Release;
+    /// What the holder has left, and what all had. None if it did not have enough.
+    type Output = Option<(u64, u64)>;
 
     #[inline(always)]
-    fn run(&self, usage: &mut impl Usage, _: u64) -> Release {
-        if Permits::held(usage, self.holder) < self.required {
-            return Release::NotHeld;
-        }
-        self.permits
-            .give_back(usage, 0, self.cost, Some(self.holder));
-        Release::Done
+    fn run(&self, usage: &mut impl Usage, _: u64) -> Self::Output {
+        let (held, in_flight) = (Permits::held(usage, self.holder), usage.total());
+        (held >= self.required).then(|| {
+            self.permits
+                .give_back(usage, 0, self.cost, Some(self.holder));
+            (held.saturating_sub(self.cost), in_flight)
+        })
     }
 }
 

@@ -32,6 +32,11 @@ impl PyListing {
         [&self.0.counts[..], &[self.0.evicted, self.0.micros_waited]].concat()
     }
 
+    #[getter]
+    fn readings(&self) -> [Option<(u64, u64)>; 2] {
+        self.0.readings
+    }
+
     /// (label, hash, allowed, refused)
     #[getter]
     fn busiest<'py>(&self, py: Python<'py>) -> Vec<(Bound<'py, PyBytes>, u64, u64, u64)> {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyList, PyType};
 
 use super::arguments::{Given, Patience};
 use super::binding::Binding;
@@ -245,6 +245,14 @@ impl Grant {
         Ok(())
     }
 
+    /// Tells a limit that learns from timeouts of the error that ends the block.
+    #[inline(always)]
+    pub fn note_error(&self, kind: Given) {
+        if let Some(kind) = kind.get().filter(|it| !it.is_none()) {
+            self._note_error(kind);
+        }
+    }
+
     #[inline(always)]
     pub fn exit(&self, py: Python<'_>) -> PyResult<()> {
         change(py, self._leave(py)?)
@@ -258,6 +266,33 @@ impl Grant {
     fn decision(&self) -> PyResult<Decision> {
         let decision = self.spend.lock().as_ref().map(|spend| spend.decision);
         decision.ok_or_else(not_granted)
+    }
+
+    /// Libraries' timeouts have no base in common, but their names say what they are.
+    #[pyo3(signature = (kind, /))]
+    fn _note_error(&self, kind: &Bound<'_, PyAny>) {
+        let is_timeout = |it: Bound<'_, PyAny>| {
+            let name = it.cast::<PyType>().ok().and_then(|it| it.name().ok());
+            name.is_some_and(|name| {
+                ["Timeout", "TimedOut", "DeadlineExceeded"]
+                    .iter()
+                    .any(|it| name.to_string_lossy().contains(it))
+            })
+        };
+        let binding = (self.spend.lock().as_ref()).map(|it| it.binding.clone_ref(kind.py()));
+        for (binding, demand) in binding
+            .iter()
+            .flat_map(|it| self.demands.0.iter().map(move |own| (it, own)))
+        {
+            if let Some(adaptive) = &binding.get().budget(demand.member).adaptive
+                && kind
+                    .cast::<PyType>()
+                    .is_ok_and(|it| it.mro().iter().any(is_timeout))
+            {
+                let claim = demand.claim(binding.get());
+                adaptive.note_timeout(claim.budget, claim.hash);
+            }
+        }
     }
 
     #[getter]
@@ -285,14 +320,15 @@ impl Grant {
         Self::enter(this).map(|()| this.clone())
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    #[pyo3(signature = (kind, _error, _traceback, /))]
     fn __exit__(
         &self,
         py: Python<'_>,
-        _kind: Given,
+        kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<()> {
+        self.note_error(kind);
         self.exit(py)
     }
 
@@ -300,14 +336,15 @@ impl Grant {
         hooks::slow_path(this, Caller::Awaits)
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    #[pyo3(signature = (kind, _error, _traceback, /))]
     fn __aexit__<'py>(
         &self,
         py: Python<'py>,
-        _kind: Given,
+        kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
+        self.note_error(kind);
         hand_over(py, self._leave(py)?, Caller::Awaits)
     }
 

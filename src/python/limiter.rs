@@ -314,15 +314,16 @@ impl Core {
         Ok(grant)
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    #[pyo3(signature = (kind, _error, _traceback, /))]
     fn __exit__(
         &self,
         py: Python<'_>,
-        _kind: Given,
+        kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<()> {
-        (self.end_block(py)).map_or(Ok(()), |grant| grant.get().exit(py))
+        let grant = self.end_block(py).inspect(|it| it.get().note_error(kind));
+        grant.map_or(Ok(()), |grant| grant.get().exit(py))
     }
 
     /// Undoes as much of the start of a block as has happened.
@@ -340,20 +341,20 @@ impl Core {
         }
     }
 
-    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    #[pyo3(signature = (kind, _error, _traceback, /))]
     fn __aexit__<'py>(
         &self,
         py: Python<'py>,
-        _kind: Given,
+        kind: Given,
         _error: Given,
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
-        hand_over(py, self._end_block(py)?, Caller::Awaits)
-    }
-
-    /// Ends a block, and returns the call for what must wait.
-    fn _end_block(&self, py: Python<'_>) -> PyResult<Option<Call>> {
-        (self.end_block(py)).map_or(Ok(None), |grant| grant.get()._leave(py))
+        let grant = self.end_block(py).inspect(|it| it.get().note_error(kind));
+        hand_over(
+            py,
+            grant.map_or(Ok(None), |it| it.get()._leave(py))?,
+            Caller::Awaits,
+        )
     }
 
     /// Whether an operator has ended a dry run that the program declares.

@@ -25,6 +25,7 @@ mod policy;
 mod raw;
 mod refusals;
 mod replay;
+mod shedder;
 mod state;
 mod stored;
 mod ticket;
@@ -61,6 +62,7 @@ mod native {
         raw::own_hot_methods,
         refusals::PyRefusals,
         replay::Replay,
+        shedder::{Shedder, Visit},
         state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
         stored::{MalformedState, step},
         ticket::{Listener, PyTicket, calendar_nanos, real_nanos},

@@ -13,7 +13,7 @@ use super::labels::{fingerprint_of, mark_of};
 use super::leases::Leasing;
 use super::policy::PyPolicy;
 use crate::algorithm::Entry;
-use crate::engine::{Budget, Claim, Mode, Overrides};
+use crate::engine::{Adaptive, Budget, Claim, Mode, Overrides};
 use crate::store::{Clock, Flag, Pool, Segment, Table, Unavailable, process};
 use crate::wait::queue;
 
@@ -220,9 +220,11 @@ impl PyBudget {
     #[inline(always)]
     pub fn claim(&self, key: &[u8], cost: u64) -> Claim<'_> {
         let (table, hash) = (&self.local.table, hash_encoded(&self.local.table, key));
+        let is_whole = self.local.adaptive.is_some();
+        let client = || if is_whole { key } else { self.client_in(key) };
         let budget = self
             .local
-            .in_force(|| table.salted(self.mark_of_key(self.client_in(key))));
+            .in_force(|| table.salted(self.mark_of_key(client())));
         Claim { budget, hash, cost }
     }
 }
@@ -230,7 +232,7 @@ impl PyBudget {
 #[pymethods]
 impl PyBudget {
     #[new]
-    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None, marks=None, is_by_route=false))]
+    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None, marks=None, is_by_route=false, learning=None))]
     #[allow(clippy::too_many_arguments, reason = "they have names in Python")]
     fn new(
         policy: Py<PyPolicy>,
@@ -242,7 +244,13 @@ impl PyBudget {
         leasing: Option<Leasing>,
         marks: Option<(u64, u64)>,
         is_by_route: bool,
+        learning: Option<(PyRef<'_, PyTable>, u64)>,
     ) -> Self {
+        let most = policy.get().policy.limit();
+        let adaptive =
+            learning.map(|(learners, least)| Adaptive::new(Arc::clone(&learners.0), least, most));
+        // What it has learnt takes effect as an override does, even if it has no name.
+        let marks = marks.or(adaptive.as_ref().map(|_| (0, 0)));
         let real = if policy.get().policy.traits().must_last {
             Clock::Calendar
         } else {
@@ -254,6 +262,7 @@ impl PyBudget {
             clock: clock.map_or(real, |clock| Clock::Manual(Arc::clone(&clock.nanos))),
             degraded,
             mode: Mode::Declared,
+            adaptive,
             overrides: marks.map(|(limit, shape)| Arc::new(Overrides::new(limit, shape))),
         };
         Self {

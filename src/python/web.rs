@@ -72,6 +72,11 @@ impl PyProxies {
         }
     }
 
+    #[pyo3(signature = (peer, /))]
+    fn trusts(&self, peer: &str) -> bool {
+        self.trusted.hops > 0 || self.trusted.trust(peer)
+    }
+
     /// A request's client as limits count it. `prefixes` are for IPv4 and IPv6.
     #[pyo3(signature = (prefixes, header, origin, /))]
     fn client_key<'py>(

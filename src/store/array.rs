@@ -13,6 +13,8 @@ const LEVELS: usize = 29;
 pub const MOST_KEYS: u32 = 100_000_000;
 /// The most that one call reserves, which keeps growth from stalling it.
 const RESERVE_STEP_BYTES: u64 = 32 * 1024;
+/// Reserved at the start, so that a filesystem which then fills up leaves room for a few limits.
+const LEAST_BYTES: u64 = 15 * 1024;
 /// Up to this size an array grows however full the filesystem is.
 const ASSURED_BYTES: u64 = 128 * 1024;
 
@@ -95,7 +97,9 @@ impl<T: Plain, const N: usize> Array<T, N> {
                 return None;
             }
             Memory::Shared(segment, contents) => {
-                while contents.arrays[N].reserved.get() < u64::from(to) {
+                while contents.arrays[N].reserved.get()
+                    < u64::from(to).max(LEAST_BYTES / Self::SIZE)
+                {
                     Self::reserve_more(segment, &contents.arrays[N])?;
                 }
             }

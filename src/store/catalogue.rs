@@ -11,7 +11,7 @@ use crate::algorithm::KEPT_NANOS;
 
 /// While a pool has few limits, one that is unused stays listed for this long.
 const LINGER_NANOS: u64 = 86_400 * 1_000_000_000;
-const FIELD_SLOTS: u32 = 6;
+const FIELD_SLOTS: u32 = 7;
 const LARGEST_ENTRY_CLASS: u32 = 6;
 
 /// The words after an entry's head, in order. The head's `owner` is the length of the text, which
@@ -43,6 +43,11 @@ pub(super) enum Field {
     Older,
     /// The first of four lists of keys.
     Busiest,
+    /// What a limit that tunes itself last measured and chose, and when.
+    WaitReadAt = 24,
+    WaitMicros,
+    LimitReadAt,
+    CurrentLimit,
 }
 
 #[derive(Clone, Copy)]

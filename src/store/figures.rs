@@ -4,7 +4,7 @@ use super::busiest::Sample;
 use super::catalogue::{Field, Limit};
 use super::clock::system_now;
 use super::counts::Count;
-use super::{Listing, Table};
+use super::{Clock, Listing, Table};
 
 /// Those that count are only for a table that `is_own`.
 impl Table {
@@ -53,6 +53,25 @@ impl Table {
             .limit()
             .and_then(|it| it.word(Field::MicrosWaited as u32));
         word.map(|word| word.add(nanos / 1000));
+    }
+
+    /// A wait in seconds, and a limit.
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "they saturate"
+    )]
+    pub fn publish(&self, wait: Option<f64>, current: Option<f64>) {
+        let fields = [
+            (Field::WaitReadAt, Field::WaitMicros),
+            (Field::LimitReadAt, Field::CurrentLimit),
+        ];
+        for ((when, what), value) in fields.into_iter().zip([wait.map(|it| it * 1e6), current]) {
+            if let Some((limit, value)) = self.limit().zip(value) {
+                limit.set(what, (value as u32).into());
+                limit.set(when, Clock::System.now());
+            }
+        }
     }
 
     /// Of the calls made on it alone, in the order of `Count`.

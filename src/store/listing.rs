@@ -22,6 +22,8 @@ pub struct Listing {
     pub counts: [u64; COUNTS],
     pub micros_waited: u64,
     pub evicted: u64,
+    /// The latest wait in microseconds and the latest limit, each with its age in nanoseconds.
+    pub readings: [Option<(u64, u64)>; 2],
     pub busiest: Vec<BusyKey>,
 }
 
@@ -29,7 +31,15 @@ impl Limit<'_> {
     pub fn listing(self, with_busiest: bool) -> Option<Listing> {
         let ((policy, name), totals) = (self.text()?, self.totals());
         let busiest = with_busiest.then(|| self.busiest(system_now()));
+        let reading = |when, what| {
+            let read_at = Some(self.get(when)).filter(|it| *it > 0)?;
+            Some((self.get(what), system_now().saturating_sub(read_at)))
+        };
         Some(Listing {
+            readings: [
+                reading(Field::WaitReadAt, Field::WaitMicros),
+                reading(Field::LimitReadAt, Field::CurrentLimit),
+            ],
             link: self.link,
             salt: self.get(Field::Salt),
             name,

@@ -75,7 +75,7 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    fn trust(&self, host: &str) -> bool {
+    pub fn trust(&self, host: &str) -> bool {
         match host {
             "" => self.unix,
             _ => is_within(host, &self.networks),

@@ -141,7 +141,7 @@ def test_permits_from_an_outage_count_after_it(open_store, server, client, on_er
 
 
 def test_leaving_a_block_never_raises_for_an_outage(open_store, server):
-    store = open_store(server.url, on_error="raise", lease=0.2)
+    store = open_store(server.url, on_error="raise", lease=0.2, timeout=2)
     limiter = pool(store)
     with limiter:
         server.stop()

@@ -37,8 +37,15 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 def _summaries(limits: list[Summary]) -> str:
     if not limits:
         return "No limit has been used here. On Redis, the URL needs the app's ?prefix=."
-    rows = [(*it[:5], _briefly(it.overrides), it.store or "") for it in limits]
-    return table(("LIMIT", "POLICY", "MODE", "ALLOWED", "REFUSED", "OVERRIDE", "STORE"), rows)
+    rows = [(*it[:5], _now(it), _briefly(it.overrides), it.store or "") for it in limits]
+    return table(
+        ("LIMIT", "POLICY", "MODE", "ALLOWED", "REFUSED", "NOW", "OVERRIDE", "STORE"), rows
+    )
+
+
+def _now(it: Summary) -> str:
+    wait = "" if it.queue_wait is None else f"wait {it.queue_wait * 1000:.0f} ms"
+    return ", ".join(filter(None, [wait, f"limit {it.current_limit}" if it.current_limit else ""]))
 
 
 def _briefly(overrides: list[Override]) -> str:

@@ -61,7 +61,10 @@ if ($unmet := {attempt}) is not None:
 _HOLD = """\
 $grant = $hold({key}, {cost}, timeout={patience})
 try:
-{body}finally:
+{body}except $BaseException as $failure:
+    $grant._note_error($failure.__class__)
+    raise
+finally:
     {leave}
 """
 _RUN = {

@@ -12,7 +12,8 @@ from .._placement.binding import bind
 from .._placement.clock import ManualClock
 from .._placement.members import Member, Members, Placement
 from .._placement.rules import combine, declare
-from .._stores.store import Store, checked_name
+from .._stores.notes import Notes
+from .._stores.store import LocalStore, Store, checked_name
 from .calls import Calls
 from .rates import parse_rates
 from .slow_path import slow_path
@@ -203,6 +204,42 @@ class Concurrency(Limiter):
         clock: ManualClock | None = None,
     ) -> Self:
         return cls._declared(Policy("concurrency", (limit,)), name, store, clock)
+
+
+@own_hot_methods
+class AdaptiveConcurrency(Concurrency):
+    """A limit from `min` to `max` that follows the latency and timeouts of the work under it.
+
+    Each key has its own, which a server's workers learn together. `Decision.limit` is its value.
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        *,
+        min: int = 1,
+        max: int = 1000,
+        name: str | None = None,
+        store: Store | str | None = None,
+        clock: ManualClock | None = None,
+    ) -> Self:
+        if type(min) is not int or type(max) is not int:
+            raise TypeError(f"min and max must be ints, not {min!r} and {max!r}")
+        if not 1 <= min <= max <= 100_000:
+            raise ValueError(
+                f"min and max must be in order, from 1 to 100,000, not {min} and {max}"
+            )
+        placement = Placement.given(name, store, clock)
+        if placement.store and not isinstance(placement.store, LocalStore):
+            raise ValueError(
+                "AdaptiveConcurrency measures what one host sees: its store must be in memory"
+            )
+        members = (
+            (None, Member(Policy("concurrency", (max,)), placement, Notes(adapts_from=min))),
+        )
+        declare(members)
+        return cls._of(members)
 
 
 @own_hot_methods

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from .._base.types import Duration
 from .._limiters.rates import NANOS_BY_UNIT, parse_rates
 from .._native import Budget, Op, Policy, to_nanos
+from .._stores.notes import policy_repr
 from .errors import BadRequest
 from .keys import printable
 from .limits import Limit
@@ -60,16 +61,16 @@ def rate_text(amount: float, policy: Policy) -> str:
     )
 
 
-def policy_text(policy: Policy) -> str:
+def policy_text(entry: Entry) -> str:
     """A sliding log as its rate string, and any other as it is declared."""
-    return (
-        rate_text(policy.limit, policy) if policy.shape.startswith("sliding_log") else repr(policy)
-    )
+    if (policy := entry.policy).shape.startswith("sliding_log"):
+        return rate_text(policy.limit, policy)
+    return policy_repr(policy, entry.notes)
 
 
 def amounts_for(limit: Limit, text: str | int) -> list[tuple[Entry, float]]:
     """The members that a rate, several rates or a plain number are meant for."""
-    name, has = printable(limit.name), "; ".join(policy_text(it.policy) for it in limit.members)
+    name, has = printable(limit.name), "; ".join(policy_text(it) for it in limit.members)
     if re.fullmatch(r"[0-9][0-9_]*", text := str(text).strip()):
         permits = [it for it in limit.members if it.policy.holds_permits]
         if len(permits or limit.members) > 1 or (permits or limit.members)[0].policy.earns_steadily:

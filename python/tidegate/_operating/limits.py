@@ -16,6 +16,7 @@ from .keys import NO_KEY, from_fingerprint, printable
 from .places import NO_COUNTS, Entry, Place
 
 _MOST_CHOICES = 20
+_FRESH_NANOS = 2 * 10**9
 
 
 class Limit:
@@ -25,9 +26,10 @@ class Limit:
         self.place, self.entries = place, entries
         #: The latest entry of each algorithm and period.
         self.members = [*{it.policy.shape: it for it in entries if _is_spent_on(it)}.values()]
+        self.notes: Notes = (self.members or entries)[-1].notes
+        self.members.sort(key=lambda it: it.policy.period_nanos)
         self.gates = [*{it.policy.shape: it for it in entries if it.notes.is_gate}.values()]
         self.name = entries[0].name
-        self.notes: Notes = (self.members or entries)[-1].notes
         self.mark, _ = marks_of(self.name, entries[0].policy, self.notes.store)
         self.settings = settings.get(self.mark, [])
 
@@ -42,6 +44,14 @@ class Limit:
     @property
     def mode(self) -> str:
         return next((MODES[it.value] for it in self.settings if not it.shape), self.declared_mode)
+
+    @property
+    def readings(self) -> tuple[float | None, int | None]:
+        """The wait in seconds and the limit. A middleware's count only while they are fresh."""
+        wait, limit = getattr(self.members[0].handle, "readings", (None, None))
+        is_fresh = limit and (limit[1] < _FRESH_NANOS or not self.notes.sheds)
+        seconds = wait and wait[0] / 1e6 * (wait[1] < _FRESH_NANOS)
+        return seconds, limit[0] if limit and is_fresh else None
 
     def shape_of(self, entry: Entry) -> int:
         return marks_of(self.name, entry.policy)[1]

@@ -21,6 +21,8 @@ COUNTERS = {
 GAUGES = {
     "keys": "Keys that are still recovering, paused or holding permits.",
     "permits": "Permits in use.",
+    "queue_wait_seconds": "How long requests now wait for the server.",
+    "current_limit": "What a limit that tunes itself now is.",
 }
 
 
@@ -50,6 +52,10 @@ def measure(most_names: int) -> dict[str, dict[str, float]]:
 def _figures(limit: Limit, census: dict[int, tuple[int, int]]) -> dict[str, float]:
     figures: dict[str, float] = dict(zip(COUNTERS, limit.counts, strict=True))
     figures["waited_seconds"] /= 1e6
+    readings = zip(("queue_wait_seconds", "current_limit"), limit.readings, strict=True)
+    figures.update((name, value) for name, value in readings if value is not None)
+    if limit.notes.sheds:
+        return figures
     live = [census.get(entry.handle.link, (0, 0)) for entry in limit.members]
     if not limit.notes.store:
         figures["keys"] = sum(keys for keys, _ in live)

@@ -14,7 +14,7 @@ from .._stores.dispatch import run
 from .._stores.notes import Notes, marks_of, read_description, store_mark
 from .._stores.remote import RemoteStore
 from .._stores.settings import Change, Setting, change_settings_in, copy_settings, settings_in
-from .._stores.store import Filing
+from .._stores.store import Filing, learning_in
 from .keys import by_pool_hash, shown
 
 #: After this, a host that has gone quiet has no busy keys.
@@ -101,10 +101,12 @@ class PoolPlace(Place):
         change_settings_in(self.pool, change)
 
     def budget(self, entry: Entry, policy: Policy | None = None) -> Budget:
+        learns = entry.notes.adapts_from and not policy
         return Budget(
             policy or entry.policy,
             self.pool.listed_table(entry.handle),
             None,
+            learning=learning_in(self.pool, entry.name, entry.notes) if learns else None,
             marks=None if policy else marks_of(entry.name, entry.policy),
             is_by_route=entry.notes.per_route,
         )

@@ -24,6 +24,9 @@ class Summary(NamedTuple):
     overrides: list[Override]
     #: The URL of the store that has it, if this is only a server's count of it.
     store: str | None
+    #: For a limit that tunes itself: the seconds that requests now queue, and its limit if any.
+    queue_wait: float | None
+    current_limit: int | None
 
 
 class BusyKey(NamedTuple):

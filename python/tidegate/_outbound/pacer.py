@@ -126,6 +126,9 @@ class Pacer(ABC, Generic[Request, Response]):
                     answer: Response = response
                     response = None
                     return answer
+            except Exception as error:
+                grant._note_error(type(error))
+                raise
             finally:
                 try:
                     if response is not None:

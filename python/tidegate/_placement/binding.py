@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from .._native import Binding, Budget, Owner, Policy, Table
 from .._stores.host.store import SERVER_STORE, HostStore
 from .._stores.notes import marks_of
-from .._stores.store import Filing, LocalStore, MemoryStore, Store
+from .._stores.store import Filing, LocalStore, MemoryStore, Store, learning_in
 from .members import Member, Members
 from .settings import PROCESS
 
@@ -56,6 +56,9 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
 
     def budget_on(table: Table, url: str = "", **more: Any) -> Budget:
         marks = marks_of(placement.name, policy, url) if placement.name else None
+        if notes.adapts_from and policy.holds_permits:
+            name = placement.name or filing.identity
+            more["learning"] = learning_in(table.pool, name, notes, filing.is_manual)
         return Budget(policy, table, clock, marks=marks, is_by_route=notes.per_route, **more)
 
     if memory := _stand_in():
@@ -63,7 +66,7 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
         table, _ = memory._table(filing.at(namespace))
         policy = Policy("off", (policy.limit,)) if PROCESS.switched_off else policy
         return budget_on(table), table, memory
-    store, former = placement.home, member.former_identity
+    store, former = member.home, member.former_identity
     if store and not isinstance(store, LocalStore):
         remote = cast("RemoteStore", store)
         stand_ins = remote._stand_ins or SERVER_STORE

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from .._native import Budget, Owner, Policy, rebind_all
 from .._stores.host.server import settle_server
 from .._stores.host.store import SERVER_STORE
-from .._stores.notes import Notes
-from .._stores.store import MemoryStore, Store, checked_name
+from .._stores.notes import Notes, policy_repr
+from .._stores.store import LocalStore, MemoryStore, Store, checked_name
 from .._stores.urls import as_store
 from .clock import ManualClock
 from .settings import PROCESS, default_store
+
+_NO_NOTES = Notes()
 
 
 class Placement(NamedTuple):
@@ -77,7 +79,7 @@ class Member:
         "routes",
     )
 
-    def __init__(self, policy: Policy, placement: Placement) -> None:
+    def __init__(self, policy: Policy, placement: Placement, notes: Notes = _NO_NOTES) -> None:
         self.policy = policy
         self.placement = placement.checked()
         self.owner = Owner()
@@ -88,7 +90,7 @@ class Member:
         self.is_alone = False
         #: The function that made it at start-up, until it is handed on.
         self.made_in: CodeType | None = None
-        self.notes = Notes()
+        self.notes = notes
         self.routes: Collection[tuple[str, str]] = ()
 
     def annotate(self, **notes: Any) -> None:
@@ -103,6 +105,13 @@ class Member:
             rebind_all()
 
     @property
+    def home(self) -> Store | None:
+        """A limit that adapts measures what this server sees, so it stays on this host."""
+        store = self.placement.home
+        is_far = store is not None and not isinstance(store, LocalStore)
+        return SERVER_STORE if is_far and self.notes.adapts_from else store
+
+    @property
     def identity(self) -> str:
         """What a store files it under. Amounts are left out, so that they can change."""
         name = self.placement.name
@@ -115,13 +124,15 @@ class Member:
 
     def _identity_as(self, name: str) -> str:
         # A manual clock's readings mean nothing on the system clock.
-        return f"{self.policy.shape}{':manual' if self.placement.clock else ''}/{name}"
+        clock = ":manual" if self.placement.clock else ""
+        return f"{self.policy.shape}{':adaptive' if self.notes.adapts_from else ''}{clock}/{name}"
 
     def __repr__(self) -> str:
-        if (store := self.placement.home) is None:
-            return f"<{self.policy!r}, private>"
+        policy = policy_repr(self.policy, self.notes)
+        if (store := self.home) is None:
+            return f"<{policy}, private>"
         where = "this server's workers" if store is SERVER_STORE else repr(store)
-        return f"<{self.policy!r}, shared as {self.placement.name!r} by {where}>"
+        return f"<{policy}, shared as {self.placement.name!r} by {where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         store = self.placement.home
@@ -132,7 +143,7 @@ class Member:
             )
         # Another process may not have called `configure` as this one has.
         own = self.placement.store if store is SERVER_STORE else store
-        return Member, (self.policy, self.placement._replace(store=own))
+        return Member, (self.policy, self.placement._replace(store=own), self.notes)
 
 
 #: A limiter's members, each with the label that mappings know it by.

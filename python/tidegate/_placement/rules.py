@@ -118,7 +118,7 @@ def as_choice(members: Members, place: Placement) -> Members:
     for (label, member), (name, former) in zip(members, names, strict=True):
         if not member.placement.given_name:
             own = member.placement._replace(name=name, automatic=place.automatic, former=former)
-            member = Member(member.policy, own.over(place))
+            member = Member(member.policy, own.over(place), member.notes)
         chosen.append((label, member))
     return chosen
 

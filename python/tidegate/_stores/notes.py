@@ -24,9 +24,20 @@ class Notes(NamedTuple):
     #: An entry that only says that this method and route have been served.
     route: str = ""
     dry_run: bool = False
+    #: For an `AdaptiveConcurrency`, its least limit. Its policy has the greatest.
+    adapts_from: int = 0
+    #: An entry that stands for a `LoadShedMiddleware`.
+    sheds: bool = False
     is_automatic: bool = False
     #: For a stand-in: the URL of the store that has the limit, with no login.
     store: str = ""
+
+
+def policy_repr(policy: Policy, notes: Notes) -> str:
+    """As it was declared."""
+    if notes.adapts_from:
+        return f"AdaptiveConcurrency(min={notes.adapts_from}, max={policy.limit})"
+    return "LoadShedMiddleware" if notes.sheds else repr(policy)
 
 
 def describe(policy: Policy, notes: Notes) -> str:

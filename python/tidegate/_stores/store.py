@@ -90,6 +90,12 @@ class MemoryStore(LocalStore):
         raise TypeError("a MemoryStore belongs to one process and cannot be pickled")
 
 
+def learning_in(pool: Pool, name: str, notes: Notes, is_manual: bool = False) -> tuple[Table, int]:
+    """Where a limit that adapts keeps what it has learnt, and its least value."""
+    identity = f"learnt/{is_manual}/{name}".encode(errors="replace")
+    return pool.table(identity, "", None, is_manual, DEFAULT_MAX_KEYS), notes.adapts_from
+
+
 def checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")

@@ -47,6 +47,7 @@ from .selection import Selection
 from .transaction import TRANSACTION, Tentative, Transaction
 from .undecided import Undecided
 
+_OWN_NOTES = ("keyed_by", "ipv4_prefix", "ipv6_prefix", "per_route", "has_plans")
 _SECRET = {"header": True, "authorization": True}
 
 
@@ -160,7 +161,8 @@ class Limit:
         return Notes(self._keyed_by, *prefixes, bool(self._per_route), self._choices is not None)
 
     def _annotate(self, limiter: Limiter) -> None:
-        notes = {**self.notes._asdict(), "dry_run": self.observer.dry_run}
+        own = zip(_OWN_NOTES, self.notes, strict=False)
+        notes = {**dict(own), "dry_run": self.observer.dry_run}
         for _, member in limiter._members:
             member.routes = self.routes
             member.annotate(**notes)

@@ -41,14 +41,14 @@ def status(pid: int) -> Status | None:
 def is_fork_of(child: int, parent: int) -> bool | None:
     """Whether the child still runs its parent's program. None if there is no telling."""
     own, above = status(child), status(parent)
-    if own and not _is_emulated():
+    if own and not is_emulated():
         return own.forked and (above is None or above.stack in (0, own.stack))
     # What the kernel tells a new program includes addresses, which are random for each `exec`.
     given, parents = (_read(f"/proc/{pid}/auxv") for pid in (child, parent))
     return given == parents if given else None
 
 
-def _is_emulated() -> bool:
+def is_emulated() -> bool:
     """gVisor gives no flags and no stack, and old versions give each process its own namespace."""
     own = status(os.getpid())
     return own is not None and not own.stack
@@ -133,7 +133,7 @@ def _probe(pid: int) -> bool:
 
 def _pid_namespace() -> int:
     try:
-        return 0 if _is_emulated() else os.stat("/proc/self/ns/pid").st_ino
+        return 0 if is_emulated() else os.stat("/proc/self/ns/pid").st_ino
     except FileNotFoundError:
         return 0
 

@@ -11,12 +11,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
-from queue import Empty, SimpleQueue
-from threading import Lock
 from time import monotonic
 
-from ..._base.driver import T, in_background
+from ..._base.driver import T
 from ..breaker import Failure
+from ..courier import Courier
 from .connections import Connection, NoAnswer, SocketConnection
 from .failures import CONNECTION_ERRORS
 from .node import Node, Request
@@ -27,7 +26,6 @@ from .transport import MOST_UNDER_WAY, Transport
 # A write need not wait for the end of the loop's turn once it has this many commands. Redis then
 # works on them while the loop prepares the next.
 _WORTH_A_WRITE = 16
-_THREAD_IDLE_SECONDS = 1.0
 _INTERRUPTED = Failure("an exception cut a call short", is_outage=True)
 
 
@@ -92,8 +90,8 @@ class Pipeline:
         self._timer: TimerHandle | None = None
         self._flush_is_due = False
         self._can_watch_sockets = transport.topology.has_own_sockets
-        self._for_thread: SimpleQueue[list[Command]] = SimpleQueue()
-        self._thread_works = Lock()
+        #: For commands with an error for a reply, or none. One thread keeps their order.
+        self._courier = Courier("send", self._send_on_thread)
 
     @_whole
     def submit(self, command: Command) -> None:
@@ -121,8 +119,7 @@ class Pipeline:
             command.reply = command.reply if type(command.reply) is bytes else _INTERRUPTED
         _wake(sent)
         self._loop.call_soon(self._flush_at_end_of_turn)
-        if not self._for_thread.empty():
-            in_background("send", self._work)
+        self._courier.resume()
 
     def hand_on_connection(self) -> None:
         """For when the loop has closed."""
@@ -172,7 +169,7 @@ class Pipeline:
             if room and self._queued:
                 self._send_queued()
         elif not self._connection:
-            self._hand_to_thread(batch)
+            self._courier.hand(batch)
         else:
             was_blocked = bool(self._unsent)
             # Connecting comes out of the first commands' time.
@@ -219,7 +216,7 @@ class Pipeline:
             return False
         self._node.breaker.has_answered |= received
         if errors:
-            self._hand_to_thread(errors)
+            self._courier.hand(errors)
         self._flush()
         return received and self._connection is connection
 
@@ -299,26 +296,8 @@ class Pipeline:
         self._transport.fail(self._node, era, commands, error)
         _wake(commands)
 
-    def _hand_to_thread(self, commands: list[Command]) -> None:
-        """For commands with an error for a reply, or none. One thread keeps their order."""
-        self._for_thread.put(commands)
-        if not self._thread_works.locked() and not in_background("send", self._work):
-            self._work(idle_seconds=0)  # The interpreter is ending.
-
-    def _work(self, idle_seconds: float = _THREAD_IDLE_SECONDS) -> None:
-        waiting = self._for_thread
-        while not waiting.empty() and self._thread_works.acquire(blocking=False):
-            try:
-                while commands := waiting.get(timeout=idle_seconds):
-                    while len(commands) < MOST_UNDER_WAY and not waiting.empty():
-                        commands = commands + waiting.get()
-                    self._send_on_thread(commands)
-            except Empty:
-                pass
-            finally:
-                self._thread_works.release()
-
-    def _send_on_thread(self, commands: list[Command]) -> None:
+    def _send_on_thread(self, batches: list[list[Command]]) -> None:
+        commands = [command for batch in batches for command in batch]
         for start in range(0, len(commands), MOST_UNDER_WAY):
             batch = commands[start : start + MOST_UNDER_WAY]
             try:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
+from typing import Any
 
 from ..._base.driver import BLOCKING, Driver, T
 from ..._base.lazy import load
 from ..._native import Call, Decision, Part, fingerprint, step
 from ..breaker import Breaker, Failure
+from ..courier import Courier
 from ..remote import Reply
 from .catalogue import Catalogue
 from .database import Database
@@ -25,7 +27,7 @@ _NOW = "CAST(strftime('%s') AS INTEGER)"
 class SQLiteBackend:
     def __init__(self, database: Database, breaker: Breaker) -> None:
         self._database, self._breaker = database, breaker
-        self._thread = ThreadPoolExecutor(1, "tidegate-sqlite")
+        self._courier = Courier("sqlite", _do_each)
         # The first write sweeps, so that a program which makes only a few tidies up too.
         self._writes_to_sweep = 1
         self.catalogue = Catalogue(database, breaker, self._on_a_thread)
@@ -56,17 +58,14 @@ class SQLiteBackend:
 
     def close(self) -> None:
         self._breaker.close()
-        self._thread.shutdown(wait=False)
         self._database.close()
 
     async def _on_a_thread(self, driver: Driver, work: Callable[[], T]) -> T:
         """For an event loop, since a file can be slow or locked."""
         if driver is BLOCKING:
             return work()
-        try:
-            future = load("asyncio").get_running_loop().run_in_executor(self._thread, work)
-        except RuntimeError:  # The interpreter is ending.
-            return work()
+        future = load("asyncio").get_running_loop().create_future()
+        self._courier.hand((work, future))
         result: T = await future
         return result
 
@@ -97,6 +96,23 @@ class SQLiteBackend:
             self._writes_to_sweep = _WRITES_A_SWEEP
             _sweep(connection)
         return decisions
+
+
+def _do_each(jobs: list[tuple[Callable[[], object], Any]]) -> None:
+    for work, future in jobs:
+        if future.cancelled():
+            continue
+        try:
+            outcome = partial(future.set_result, work())
+        except Exception as error:
+            outcome = partial(future.set_exception, error)
+        with suppress(RuntimeError):  # The loop has closed.
+            future.get_loop().call_soon_threadsafe(_unless_done, future, outcome)
+
+
+def _unless_done(future: Any, outcome: Callable[[], object]) -> None:
+    if not future.done():
+        outcome()
 
 
 def _sweep(connection: Connection) -> None:

@@ -1,0 +1,19 @@
+"""A request's socket, which neither ASGI nor WSGI has a way to ask for."""
+
+import sys
+from typing import Any
+
+
+def asgi_socket(*callables: Any) -> Any:
+    """uvicorn's `receive` and `send` are methods of an object with the transport."""
+    for method in callables:
+        if transport := getattr(getattr(method, "__self__", None), "transport", None):
+            return transport.get_extra_info("socket")
+    return None
+
+
+def wsgi_socket(environ: Any) -> Any:
+    """A socket, a descriptor or None."""
+    if "uwsgi.version" in environ:
+        return sys.modules["uwsgi"].connection_fd()
+    return environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
