@@ -1,4 +1,4 @@
-"""The headline rows as a bar chart of tidegate's lead over the best peer."""
+"""The charts that are drawn from the rows."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from .harness import Row
 from .tables import times
 
 MET, MISSED, INK = "#2a7ab0", "#d98324", "#222222"
+#: The rows of the overload chart start with this, and end with their load.
+CURVE = "Bound by CPU, at "
 
 
-def draw(rows: Sequence[Row], path: Path) -> None:
+def draw_leads(rows: Sequence[Row], path: Path) -> None:
     leads = [(row, row.ratio) for row in rows if row.ratio is not None]
     longest = max(ratio for _, ratio in leads)
     canvas = Figure(figsize=(9, 1.1 + 0.3 * len(leads)), layout="constrained")
@@ -35,6 +37,28 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     axes.minorticks_off()
     axes.tick_params(left=False)
     axes.spines[["top", "right"]].set_visible(False)
+    _save(canvas, path)
+
+
+def draw_overload(rows: Sequence[Row], path: Path) -> None:
+    curve = [row for row in rows if row.path.startswith(CURVE)]
+    loads = [float(row.path.removeprefix(CURVE).removesuffix("x")) for row in curve]
+    canvas = Figure(figsize=(7, 3), layout="constrained")
+    axes = canvas.subplots()
+    axes.plot(loads, [row.ours for row in curve], "o-", color=MET, label="LoadShedMiddleware")
+    axes.plot(
+        loads, [row.peers["unprotected"] for row in curve], "o-", color=MISSED, label="Without"
+    )
+    axes.set(xscale="log", ylim=(0, 105), xlabel="Offered load, as a multiple of capacity")
+    axes.set_ylabel("Answered in time, % of capacity")
+    axes.set_xticks(loads, [f"{load:g}x" for load in loads])
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    _save(canvas, path)
+
+
+def _save(canvas: Figure, path: Path) -> None:
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tidegate"}):
         canvas.savefig(path, metadata={"Date": None})

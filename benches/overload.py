@@ -1,56 +1,74 @@
 """Overload.
 
-A server on one core that can answer about 125 requests a second, with `LoadShedMiddleware`. Poisson
-load comes from the other core, and a client gives up after a second. After a second at half load,
-the load is on for seven, and the last four count. A figure is the share of 125 a second that was
-answered in time. The fixed limit is `Concurrency(8)`, twice the size of the app's pools.
+A server on one core, with `LoadShedMiddleware`, whose app takes 8 ms a request. Its capacity is
+taken as 125 a second, though the server's own work leaves a little less. Poisson load comes from
+the other core, and a client gives up after a second. After a second at half load, the load is on
+for seven, and the last four count. A figure is the share of capacity that was answered in time.
+Unless a row says otherwise, the server is one uvicorn worker on uvloop. The rows bound by CPU use a
+new connection for each request. The fixed limit is `Concurrency(8)`, twice the app's pools.
 """
 
 from __future__ import annotations
 
 import os
-from asyncio import run
+from asyncio import Semaphore, gather, run, sleep
 from collections.abc import Iterator, Sequence
-from statistics import median
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
 from tests.support.busy_apps import CAPACITY
-from tests.support.servers import serve
+from tests.support.servers import nginx, serve
 from tests.support.traffic import Fate, arrivals, offer
-from tidegate import asgi
+from tidegate import AdaptiveConcurrency, asgi
 
+from .chart import CURVE
 from .harness import Row
 
 WARM, SETTLE, COUNTED = 1, 3, 4
 #: The program, its workers and its arguments.
 Server = tuple[str, int, Sequence[str]]
 UVLOOP: Server = ("uvicorn", 1, ["--loop", "uvloop"])
-OTHERS: dict[str, tuple[Server, bool]] = {
-    "uvicorn on asyncio, new connections": (("uvicorn", 1, ["--loop", "asyncio"]), False),
-    "uvicorn, two workers": (("uvicorn", 2, []), True),
-    "gunicorn, sync": (("gunicorn", 1, []), False),
-    "gunicorn, 4 threads": (("gunicorn", 1, ["--threads", "4"]), True),
-    "granian": (("granian", 1, []), True),
+GUNICORN: Server = ("gunicorn", 1, [])
+OTHERS: dict[str, tuple[Server, dict[str, Any]]] = {
+    "uvicorn on asyncio, new connections": (("uvicorn", 1, ["--loop", "asyncio"]), {"keep": False}),
+    "uvicorn, two workers": (("uvicorn", 2, []), {}),
+    "uvicorn behind nginx": (UVLOOP, {"proxy": "TCP"}),
+    "gunicorn, sync": (GUNICORN, {}),
+    "gunicorn behind nginx, over a unix socket": (GUNICORN, {"proxy": "a unix socket"}),
+    "gunicorn, 4 threads": (("gunicorn", 1, ["--threads", "4"]), {}),
+    "granian": (("granian", 1, []), {}),
 }
-#: The rows of the chart start with this.
-CURVE = "Bound by CPU, at "
 
 
-def fates_of(server: Server, guard: str, schedule: Any, keep: bool = True) -> list[Fate]:
+def fates_of(
+    server: Server, guard: str, schedule: Any, keep: bool = True, proxy: str = ""
+) -> list[Fate]:
     kind, workers, args = server
     app = "tests.support.busy_apps:" + ("wsgi()" if kind == "gunicorn" else "asgi")
     args = [*args, *["--factory"] * (kind != "gunicorn")]
     launcher, env = ["taskset", "-c", "0"], {"GUARD": guard}
-    with serve(kind, app, workers=workers, args=args, env=env, launcher=launcher) as running:
-        fates: list[Fate] = offer(running.port, schedule, keep=keep)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        folder.chmod(0o755)
+        args += ["--bind", f"unix:{folder}/app"] * (proxy == "a unix socket")
+        running = front = stack.enter_context(
+            serve(kind, app, workers=workers, args=args, env=env, launcher=launcher)
+        )
+        if proxy:
+            upstream = running.url if proxy == "TCP" else f"http://unix:{folder}/app"
+            front = stack.enter_context(nginx(folder, upstream))
+        fates: list[Fate] = offer(front.port, schedule, keep=keep)
         running.process.kill()  # It would work through its backlog first.
     return fates
 
 
-def loaded(server: Server, guard: str, load: float, *paths: str, keep: bool = True) -> list[Fate]:
+def loaded(server: Server, guard: str, load: float, *paths: str, **way: Any) -> list[Fate]:
     phases = [(WARM, CAPACITY / 2), (SETTLE + COUNTED, load * CAPACITY)]
-    fates = fates_of(server, guard, arrivals(phases, paths), keep)
+    fates = fates_of(server, guard, arrivals(phases, paths), **way)
     return [it for it in fates if it.sent >= WARM + SETTLE]
 
 
@@ -59,9 +77,7 @@ def useful(fates: list[Fate]) -> float:
 
 
 def share(path: str, ours: float, bound: float | None, peers: dict[str, float]) -> Row:
-    # With a peer at zero there is no ratio, so the peers are given in words.
-    beside = "; ".join(f"{name} {figure:.0f}%" for name, figure in peers.items())
-    return Row(f"{path} ({beside})" if peers else path, ours, {}, "%", None, None, bound, True)
+    return Row(path, ours, peers, "%", bound=bound, higher_is_better=True)
 
 
 def p99(fates: list[Fate]) -> float:
@@ -73,21 +89,23 @@ def rows() -> Iterator[Row]:
     os.sched_setaffinity(0, {1})
     capped: Server = ("uvicorn", 1, [*UVLOOP[2], "--limit-concurrency", "16"])
     for load, bound in ((0.7, None), (1.3, None), (3, 90), (10, 70)):
-        peers = {"unprotected": useful(loaded(UVLOOP, "none", load, "/"))}
+        peers = {"unprotected": useful(loaded(UVLOOP, "none", load, "/", keep=False))}
         if load == 3:
-            peers["`--limit-concurrency 16`"] = useful(loaded(capped, "none", load, "/"))
-            peers["fixed"] = useful(loaded(UVLOOP, "fixed", load, "/"))
-        fates = loaded(UVLOOP, "shed", load, "/")
+            peers["`--limit-concurrency 16`"] = useful(loaded(capped, "none", 3, "/", keep=False))
+            peers["fixed"] = useful(loaded(UVLOOP, "fixed", 3, "/", keep=False))
+        fates = loaded(UVLOOP, "shed", load, "/", keep=False)
         yield share(f"{CURVE}{load}x", useful(fates), bound, peers)
         if load == 3:
             yield Row("The same, p99", p99(fates), unit="ms", bound=500)
+    peers = {"unprotected": useful(loaded(UVLOOP, "none", 3, "/"))}
+    yield share("Kept connections, at 3x", useful(loaded(UVLOOP, "shed", 3, "/")), 90, peers)
     for name, path in (("a pool in the app", "/pool"), ("FastAPI's threads", "/threads")):
         peers = {"fixed": useful(loaded(UVLOOP, "fixed", 3, path))}
         fates = loaded(UVLOOP, "shed", 3, path)
         yield share(f"Bound by {name}, at 3x", useful(fates), 90, peers)
         yield Row("The same, p99", p99(fates), unit="ms", bound=500)
-    for name, (server, keep) in OTHERS.items():
-        fates = loaded(server, "shed", 3, "/", keep=keep)
+    for name, (server, way) in OTHERS.items():
+        fates = loaded(server, "shed", 3, "/", **way)
         yield share(f"{name}, at 3x", useful(fates), 90, {})
         yield Row("The same, p99", p99(fates), unit="ms", bound=500)
     paid = [it for it in loaded(UVLOOP, "shed", 3, *"////", "/pay") if it.path == "/pay"]
@@ -98,9 +116,37 @@ def rows() -> Iterator[Row]:
     refused = sum(it.status == 503 for it in fates)
     yield Row("Refused at 0.7x, with a cold start, a burst and a stall", refused, unit="", bound=0)
     fates = fates_of(UVLOOP, "shed", arrivals([(4, 3 * CAPACITY), (3, CAPACITY / 2)]))
-    last = max(it.sent for it in fates if it.status == 503)
-    yield Row("From 3x to 0.5x, until refusals end", max(0, last - 4), unit="s", bound=2)
+    last = max(it.sent for it in fates if it.status != 200)
+    yield Row("From 3x to 0.5x, until all are served", max(0, last - 4), unit="s", bound=2)
+    yield from adaptive_rows()
     yield Row("Added to an ASGI request", added_micros(), unit="µs", bound=3)
+
+
+def adaptive_rows() -> Iterator[Row]:
+    """200 tasks call a dependency that takes 20 ms, and whose 16 places become 8 and then 32."""
+    limiter, seconds = AdaptiveConcurrency(), 0.02
+
+    async def phase(places: int) -> list[float]:
+        dependency, began, latencies = Semaphore(places), perf_counter(), []
+
+        async def call() -> None:
+            while perf_counter() - began < SETTLE + COUNTED:
+                async with limiter:
+                    sent = perf_counter()
+                    async with dependency:
+                        await sleep(seconds)
+                if 0 < perf_counter() - began - SETTLE < COUNTED:
+                    latencies.append(perf_counter() - sent)
+
+        await gather(*(call() for _ in range(200)))
+        return latencies
+
+    run(phase(16))
+    for change, places in (("halves", 8), ("then grows fourfold", 32)):
+        latencies = run(phase(places))
+        used = 100 * len(latencies) / COUNTED * seconds / places
+        yield share(f"`AdaptiveConcurrency`, used of a capacity that {change}", used, 90, {})
+        yield Row("The same, latency over unloaded", mean(latencies) / seconds, unit="x", bound=2)
 
 
 def added_micros() -> float:

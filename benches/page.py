@@ -43,7 +43,8 @@ def publish(topics: Sequence[str]) -> None:
     results = [load(topic) for topic in topics]
     rows = [row for result in results for row in result.rows]
     picture = PAGE.with_suffix(".svg")
-    chart.draw([row for row in rows if row.headline], picture)
+    chart.draw_leads([row for row in rows if row.headline], picture)
+    chart.draw_overload(rows, PAGE.with_name("overload.svg"))
     introduction, _ = PAGE.read_text().split(MARKER)
     image = f"![tidegate's lead over the best peer on the main paths]({picture.name})"
     parts = (introduction + MARKER, image, set_up(rows), *map(section, results))

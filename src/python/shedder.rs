@@ -85,15 +85,15 @@ impl Shedder {
         self.state.lock().watch.wants_wait(now())
     }
 
-    /// `wait` is the request's time in the server's queue, if it was measured. With no `path`, its
-    /// time in the app is not watched.
-    #[pyo3(signature = (path, priority, wait, /))]
+    /// `waits`, if they were measured, are the request's own in the server's queue and that of
+    /// those it has overtaken. With no `path`, its time in the app is not watched.
+    #[pyo3(signature = (path, priority, waits, /))]
     fn admit(
         &self,
         py: Python<'_>,
         path: Option<&Bound<'_, PyString>>,
         priority: i64,
-        wait: Option<f64>,
+        waits: Option<(f64, f64)>,
     ) -> PyResult<Visit> {
         let bond = bond_of(self.limiter.bind(py))?;
         let budget = bond.binding.get().budget(0).in_force(|| 0);
@@ -102,7 +102,10 @@ impl Shedder {
         let rehearses = budget.mode == Mode::DryRun || self.dry_run && budget.mode != Mode::Enforce;
         let mut state = self.state.lock();
         let rank = state.rank_of(priority, now);
-        let is_on_time = state.watch.admits(now, wait, rank.unwrap_or(1.0));
+        let wait = waits.map(|(own, others)| own.max(others));
+        // The highest priority is not refused for the sake of others.
+        let is_spared = rank >= Some(1.0) && waits.is_some_and(|(own, others)| own < others);
+        let is_on_time = state.watch.admits(now, wait, rank.unwrap_or(1.0)) || is_spared;
         let mut gate = kind.map(|kind| state.gates.entry(kind).or_default());
         let is_excess =
             !(is_off || is_on_time && gate.as_mut().is_none_or(|it| it.admits(now, rank)));

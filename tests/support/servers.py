@@ -1,6 +1,7 @@
 """Real servers with real workers, on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -29,6 +30,29 @@ KINDS = {
         "spawned uWSGI worker",
     ),
 }
+
+
+NGINX = """
+daemon off;
+pid nginx.pid;
+error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass {upstream};
+            proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+        }}
+    }}
+}}
+"""
 
 
 def free_port():
@@ -142,3 +166,15 @@ def _answers(port):
     except OSError:
         return False
     return True
+
+
+@contextmanager
+def nginx(folder, upstream):
+    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    assert program, "this test needs nginx"
+    port, config = free_port(), folder / "nginx.conf"
+    config.write_text(NGINX.format(port=port, upstream=upstream))
+    with run([program, "-p", folder, "-c", config, "-e", "stderr"]) as proxy:
+        proxy.port = port
+        proxy.wait_until((folder / "nginx.pid").exists, "nginx listened")
+        yield proxy

@@ -1,45 +1,21 @@
 """The examples and every framework under real servers with four workers."""
 
 import asyncio
-import shutil
 import subprocess
 import sys
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import pytest
 
 from tests.support.redis import redis_server
-from tests.support.servers import ROOT, free_port, run, serve
+from tests.support.servers import ROOT, free_port, nginx, serve
 from tidegate import AllOf, Concurrency, RedisStore, SlidingLog
 
 from . import sites
 from .clients import CLIENT, Asgi, call_asgi, statuses
-
-NGINX = """
-daemon off;
-pid nginx.pid;
-error_log stderr;
-events {{}}
-http {{
-    access_log off;
-    client_body_temp_path body;
-    proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi;
-    scgi_temp_path scgi;
-    server {{
-        listen 127.0.0.1:{port};
-        location / {{
-            proxy_pass {upstream};
-            proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-        }}
-    }}
-}}
-"""
 
 
 @pytest.fixture(params=["default", "redis"])
@@ -101,18 +77,6 @@ def test_the_login_example(env):
         locked = log_in(client, "correct horse")
         assert locked.status_code == 429
         assert 3000 < int(locked.headers["Retry-After"]) <= 3600
-
-
-@contextmanager
-def nginx(folder, upstream):
-    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-    assert program, "this test needs nginx"
-    port, config = free_port(), folder / "nginx.conf"
-    config.write_text(NGINX.format(port=port, upstream=upstream))
-    with run([program, "-p", folder, "-c", config, "-e", "stderr"]) as proxy:
-        proxy.port = port
-        proxy.wait_until((folder / "nginx.pid").exists, "nginx listened")
-        yield proxy
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8 on loopback")

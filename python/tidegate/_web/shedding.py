@@ -82,7 +82,8 @@ class Shedding:
             return None
         priority = self._priority(data, request) if self._priority_of or self._priorities else 0
         is_due = self._shedder.wants_wait() or (self._listeners and self._listeners.had_queue)
-        visit = self._shedder.admit(path, priority, self._wait(data, callables) if is_due else None)
+        waits = self._waits(data, callables) if is_due else None
+        visit = self._shedder.admit(path, priority, waits)
         self._was_served = not visit.is_refused
         return visit
 
@@ -105,11 +106,12 @@ class Shedding:
         paths, levels = self._priorities
         return levels.get(paths.find(self._framework.path(data)) or "", 0)
 
-    def _wait(self, data: Any, callables: tuple[Any, ...]) -> float:
+    def _waits(self, data: Any, callables: tuple[Any, ...]) -> tuple[float, float]:
+        """The request's own, and that of any connections which it has overtaken."""
         is_asgi = "wsgi.version" not in data  # Django's META has only part of it under ASGI.
-        wait = socket_wait(asgi_socket(*callables) if is_asgi else wsgi_socket(data))
-        if wait is not None:
-            return wait
+        own = socket_wait(asgi_socket(*callables) if is_asgi else wsgi_socket(data))
+        if own is not None and not is_asgi:
+            return own, 0.0
         framework = self._framework
         told = proxy_wait(framework.origin(data, "")[0], framework.header(data, "x-request-start"))
         if self._listeners is None or self._pid != os.getpid():
@@ -119,8 +121,11 @@ class Shedding:
             if told is None and not is_asgi and is_blind:
                 logger().warning(_BLIND)
         port = (data.get("server") or [0, 0])[1] if "type" in data else data.get("SERVER_PORT")
-        seen = self._listeners.wait(port, self._was_served) + (self._lag.wait() if is_asgi else 0)
-        return max(seen, told or 0.0)
+        waiting = self._listeners.wait(port, self._was_served)
+        if own is not None:
+            # uvloop accepts one connection a turn, so kept ones can be on time while others starve.
+            return own, waiting
+        return max(waiting + (self._lag.wait() if is_asgi else 0), told or 0.0), 0.0
 
 
 def _checked_priority(

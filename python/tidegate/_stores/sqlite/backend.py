@@ -107,7 +107,8 @@ def _do_each(jobs: list[tuple[Callable[[], object], Any]]) -> None:
         except Exception as error:
             outcome = partial(future.set_exception, error)
         with suppress(RuntimeError):  # The loop has closed.
-            future.get_loop().call_soon_threadsafe(_unless_done, future, outcome)
+            for _ in range(2):  # An interrupt in the first would leave the caller waiting.
+                future.get_loop().call_soon_threadsafe(_unless_done, future, outcome)
 
 
 def _unless_done(future: Any, outcome: Callable[[], object]) -> None:
