@@ -72,8 +72,9 @@ pub fn may_be_spent(headers: &Bound<'_, PyAny>) -> PyResult<bool> {
         let (name, value): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair?.extract()?;
         let is_spent = |name: &[u8]| {
             let is_quota = name.windows(5).any(|it| it.eq_ignore_ascii_case(b"limit"));
-            let is_zero = || with_bytes(&value, |value| value.starts_with(b"0"));
-            PyResult::Ok(is_quota && (name.eq_ignore_ascii_case(b"ratelimit") || is_zero()?))
+            let is_used_up =
+                || with_bytes(&value, |value| matches!(value.first(), Some(b'0' | b'-')));
+            PyResult::Ok(is_quota && (name.eq_ignore_ascii_case(b"ratelimit") || is_used_up()?))
         };
         if with_bytes(&name, is_spent)?? {
             return Ok(true);

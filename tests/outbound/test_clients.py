@@ -124,11 +124,22 @@ def test_retries_sit_out_the_pause_and_are_charged(paced, upstream, clock, later
     assert client.limiter.peek(upstream.host).retry_after == 3570
 
 
+def test_retries_back_off_after_a_429_that_gives_no_time(paced, upstream, clock, later):
+    client = paced("100/minute", retries=3)
+    upstream.script += [(429, {})] * 3
+    answer = later(client.fetch, upstream.url)
+    for pause in (1, 2, 4):
+        wait_until(lambda: not client.limiter.peek(upstream.host), "the pause")
+        assert client.limiter.peek(upstream.host).retry_after == pause
+        clock.advance(pause)
+    assert (answer.result(), len(upstream.seen)) == (200, 4)
+
+
 @pytest.mark.parametrize(
     ("answer", "body", "options", "sent"),
     [
         pytest.param((429, {"Retry-After": "0"}), None, {}, 3, id="retries run out"),
-        pytest.param((429, {}), None, {}, 1, id="no time given"),
+        pytest.param((503, {}), None, {}, 1, id="no time given"),
         pytest.param((429, {"Retry-After": "301"}), None, {}, 1, id="over max_pause"),
         pytest.param((429, {"Retry-After": "9"}), None, {"wait": 8}, 1, id="over wait"),
         pytest.param((429, {"Retry-After": "9"}), None, {"cost": 0}, 1, id="no cost"),

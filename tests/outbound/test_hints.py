@@ -4,7 +4,7 @@ from time import process_time
 import pytest
 
 from tidegate._native import may_be_spent
-from tidegate._outbound.hints import BUSY_STATUSES, requested_pause
+from tidegate._outbound.hints import REFUSING_STATUSES, requested_pause
 
 NOW = 1_798_891_200.0  # Saturday 2 January 2027, at noon UTC.
 SPENT = "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: "
@@ -36,7 +36,18 @@ CASES = [
     (200, f"{SPENT}45\nAge: 3", None),
     (200, f"{SPENT}45\nAge: 0", 45),
     (200, "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 45", None),
-    (200, "X-RateLimit-Remaining: -1\nX-RateLimit-Reset: 45", None),
+    (200, "X-RateLimit-Remaining: -1\nX-RateLimit-Reset: 45", 45),
+    (200, "X-RateLimit-Remaining: -1\nX-RateLimit-Reset: 45\nX-RateLimit-Limit: -1", None),
+    (403, "Retry-After: 60", 60),
+    (429, "X-RateLimit-Reset: 45", 45),
+    (429, "X-RateLimit-Remaining: 9\nX-RateLimit-Reset: 45", None),
+    (200, "X-RateLimit-Reset: 45", None),
+    (
+        200,
+        "anthropic-ratelimit-requests-limit: 50\nanthropic-ratelimit-requests-remaining: 0\n"
+        "anthropic-ratelimit-requests-reset: 2027-01-02T12:01:00Z",
+        1.2,
+    ),
     (200, "X-RateLimit-Remaining: 0", None),
     (200, "x-rate-limit-remaining: 0.0\nx-rate-limit-reset: 45", 45),
     (200, "RateLimit-Remaining: 0\nRateLimit-Reset: 45", 45),
@@ -72,7 +83,7 @@ def test_known_headers(status, text, seconds):
     as_bytes = [(name.encode(), value.encode()) for name, value in pairs(text)]
     for headers in (pairs(text), as_bytes):
         assert requested_pause(status, headers, NOW) == seconds
-        assert seconds is None or status in BUSY_STATUSES or may_be_spent(headers)
+        assert seconds is None or status in REFUSING_STATUSES or may_be_spent(headers)
 
 
 def test_an_ordinary_answer_is_not_parsed():
@@ -99,7 +110,7 @@ def test_mangled_headers_never_raise_and_are_never_overlooked():
         if pause is not None:
             paused += 1
             assert pause >= 0, headers
-            assert status in BUSY_STATUSES or may_be_spent(headers), headers
+            assert status in REFUSING_STATUSES or may_be_spent(headers), headers
     assert 2000 < paused < 18_000
 
 

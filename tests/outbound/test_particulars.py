@@ -75,6 +75,8 @@ def test_one_place_is_one_budget_in_a_given_store():
 
 
 def test_a_transport_of_the_wrong_kind_is_refused():
+    with pytest.raises(TypeError, match=r"from tidegate\.httpx2"):
+        httpx2.Client(transport=RateLimitTransport("1/s")).get("http://127.0.0.1")
     with pytest.raises(TypeError, match=r"httpx\.BaseTransport, not httpx2\.MockTransport"):
         RateLimitTransport("1/s", transport=httpx2.MockTransport(print))
     with pytest.raises(TypeError, match="AsyncBaseTransport"):

@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from math import inf
 
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 BUSY_STATUSES = (429, 503)
+#: Those whose `Retry-After` is heeded. GitHub refuses with 403.
+REFUSING_STATUSES = (403, *BUSY_STATUSES)
 
 _LONGEST_FIELD = 4096
 _NUMBER = re.compile(r"[0-9]++(?:\.[0-9]++)?+")
@@ -17,6 +20,7 @@ _DURATION_PART = re.compile(rf"({_NUMBER.pattern})(ms|[dhms])")
 _DURATION = re.compile(rf"(?:{_DURATION_PART.pattern})++")
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _REMAINING = re.compile(r"(.*rate-?limit-.*)remaining(.*)")
+_RESET = re.compile(r"(.*rate-?limit-.*)reset(.*?)(?:-after)?")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 # No wait is 31 years long, so a larger number is a time since the epoch.
 _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
@@ -30,10 +34,12 @@ def requested_pause(status: int, headers: Headers, now: float) -> float | None:
     date = _moment(fields.get("date", ""))
     if date is not None and not 0 <= now - date < _DATE_LAG_SECONDS:
         now = date  # The server's times are on its own clock.
-    wait = _retry_after(fields, now) if status in BUSY_STATUSES else None
+    wait = _retry_after(fields, now) if status in REFUSING_STATUSES else None
     if wait is None and not _number(fields.get("age", "")):  # A cached quota is out of date.
         waits = (*_paired_resets(fields, now), *_draft_resets(fields.get("ratelimit", "")))
         wait = max((wait for wait in waits if wait is not None), default=None)
+        if wait is None and status == 429:
+            wait = min((it for it in _lone_resets(fields, now) if it is not None), default=None)
     return None if wait is None else max(wait, 0.0)
 
 
@@ -61,9 +67,23 @@ def _retry_after(fields: Mapping[str, str], now: float) -> float | None:
 def _paired_resets(fields: Mapping[str, str], now: float) -> Iterator[float | None]:
     """Vendors name a quota's two headers alike, but for "remaining" and "reset"."""
     for name, value in fields.items():
-        if _number(value) == 0 and (match := _REMAINING.fullmatch(name)):
+        if not (match := _REMAINING.fullmatch(name)):
+            continue
+        limit = fields.get(match.expand(r"\1limit\2"), "")
+        # A limit of -1 says that there is none.
+        is_overdrawn = value[:1] == "-" and _number(value[1:]) is not None and limit[:1] != "-"
+        if is_overdrawn or _number(value) == 0:
             reset = match.expand(r"\1reset\2")
-            yield _reset(fields.get(f"{reset}-after") or fields.get(reset, ""), now)
+            wait = _reset(fields.get(f"{reset}-after") or fields.get(reset, ""), now)
+            # OpenAI's and Anthropic's reset is when a bucket is full, and one request needs less.
+            size = _number(limit) if "-requests" in name else None
+            yield wait / size if wait and size and 1 <= size < inf else wait
+
+
+def _lone_resets(fields: Mapping[str, str], now: float) -> Iterator[float | None]:
+    for name, value in fields.items():
+        if (match := _RESET.fullmatch(name)) and match.expand(r"\1remaining\2") not in fields:
+            yield _reset(value, now)
 
 
 def _reset(text: str, now: float) -> float | None:

@@ -22,13 +22,15 @@ from .._placement.members import Placement
 from .._placement.rules import hand_to_client
 from .._stores.dispatch import run
 from .._stores.store import Store
-from .hints import BUSY_STATUSES, requested_pause
+from .hints import BUSY_STATUSES, REFUSING_STATUSES, requested_pause
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 _HOST: Any = object()
 _DEFAULT_PORTS = (None, 80, 443)
+#: Of the pause, from a second, after a 429 that gives no time.
+_MOST_DOUBLINGS = 6
 
 
 class ClientOptions(TypedDict, Generic[Request], total=False):
@@ -120,7 +122,7 @@ class Pacer(ABC, Generic[Request, Response]):
             try:
                 sent_at = monotonic()
                 response = await send(request) if driver is AWAITING else send(request)
-                pause = await self._heed(response, grant, key, monotonic() - sent_at)
+                pause = await self._heed(response, grant, key, monotonic() - sent_at, retries)
                 if not (retries and self._resends(request, response, grant, pause)):
                     owes_permits = owes_permits and not self.hand_over(grant, response)
                     answer: Response = response
@@ -139,14 +141,16 @@ class Pacer(ABC, Generic[Request, Response]):
             retries -= 1
 
     async def _heed(
-        self, response: Response, grant: Grant, key: Key, seconds: float
+        self, response: Response, grant: Grant, key: Key, seconds: float, retries_left: int
     ) -> float | None:
         """Bring the limiter in line with an answer. Returns the pause that it asks for."""
         status, headers = self.head_of(response)
         pause = None
         try:
-            if status in BUSY_STATUSES or may_be_spent(headers):
+            if status in REFUSING_STATUSES or may_be_spent(headers):
                 pause = requested_pause(status, headers, time())
+                if pause is None and status == 429 and retries_left:
+                    pause = 2.0 ** min(self._retries - retries_left, _MOST_DOUBLINGS)
                 if pause and self._max_pause:
                     await self._pause(key, min(pause, self._max_pause), status)
             if resends := self.hidden_resends(response):

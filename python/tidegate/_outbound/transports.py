@@ -105,11 +105,17 @@ class _Transport(Generic[Request, Response, Inner]):
             getattr(library, self._default_name)() if transport is None else transport
         )
 
+    def _check(self, request: object) -> None:
+        if not isinstance(request, self._library.Request):
+            theirs = type(request).__module__.partition(".")[0]
+            raise TypeError(f"this client uses {theirs}: take its transport from tidegate.{theirs}")
+
 
 class SyncTransport(_Transport[Request, Response, Inner]):
     _pacer_type, _base_name, _default_name = _SyncPacer, "BaseTransport", "HTTPTransport"
 
     def handle_request(self, request: Request) -> Response:
+        self._check(request)
         response: Response = finish(self._pacer.exchange(request, self._inner.handle_request))
         return response
 
@@ -128,6 +134,7 @@ class AsyncTransport(_Transport[Request, Response, Inner]):
     _pacer_type, _base_name, _default_name = _AsyncPacer, "AsyncBaseTransport", "AsyncHTTPTransport"
 
     async def handle_async_request(self, request: Request) -> Response:
+        self._check(request)
         response: Response = await self._pacer.exchange(request, self._inner.handle_async_request)
         return response
 

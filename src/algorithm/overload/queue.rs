@@ -55,7 +55,7 @@ impl QueueWatch {
         let (target, is_shedding) = (self.target(), now < self.shedding_until);
         let interval = TARGETS_AN_INTERVAL * target;
         if let Some(ended) = self.follow_spell(now, wait, target, interval) {
-            if is_shedding && ended.least > 2.0 * target && wait < ended.least + target {
+            if is_shedding && ended.least > 2.0 * target && ended.peak < ended.least + target {
                 // Refusing them all has not shortened it, so it is no queue.
                 self.floor = Some((floor + ended.least).min(GREATEST_FLOOR));
             } else if wait > target.max(ended.peak - target / 4.0) {

@@ -11,6 +11,8 @@ const WINDOW: (f64, f64) = (0.2, 8.0);
 const WINDOWS_OF_PROOF: u32 = 3;
 /// With no past to compare with, or fewer answers than in it, the pile must grow for this long.
 const SECONDS_OF_PROOF: f64 = 2.5;
+/// So soon after a refusal, less proof is needed.
+const RELAPSE_SECONDS: f64 = 10.0;
 const CALM_WINDOWS_TO_KNOW: u32 = 3;
 /// The limit goes after so long with no refusal, and doubles after so long with no answer.
 const QUIET_SECONDS: f64 = 1.0;
@@ -144,8 +146,9 @@ impl RouteGate {
             && this.in_flight > 3.0 * self.usual.0 * self.usual.1
             && this.in_flight - last.in_flight > 0.6 * this.answers
             && arrivals / (now - last.began) > 1.6 * self.usual.1;
+        let is_relapse = self.refused_at > 0.0 && now - self.refused_at < RELAPSE_SECONDS;
         let is_proved = self.growth.0 >= WINDOWS_OF_PROOF
-            && (is_plain || now - self.growth.1 >= SECONDS_OF_PROOF)
+            && (is_plain || is_relapse || now - self.growth.1 >= SECONDS_OF_PROOF)
             && this.in_flight > last.in_flight
             && last.in_flight > earlier.in_flight
             && this.rate <= 1.15 * last.rate;

@@ -226,6 +226,16 @@ fn high_priority_is_served() {
 }
 
 #[test]
+fn a_queue_that_drains_slowly_is_refused_to_its_end() {
+    let mut watch = QueueWatch::default();
+    for step in 0..900 {
+        let now = f64::from(step) / 100.0;
+        let wait = now.min(2.5 - now / 4.0);
+        assert!(!watch.admits(now, Some(wait), 1.0) || now < 2.0, "{now}");
+    }
+}
+
+#[test]
 fn a_wait_that_is_no_queue_is_not_refused_for_long() {
     for (begins, most) in [(0, 0), (500, 210)] {
         let mut watch = QueueWatch::default();
