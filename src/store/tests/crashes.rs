@@ -167,7 +167,7 @@ fn while_limits_come_and_go() {
     at_every_step(
         counter(3),
         |rig| {
-            ROOM.set(128);
+            ROOM.set(256); // Sixteen entries.
             keys(0..3).for_each(|key| assert!(rig.take(key)));
             (0..20).for_each(|number| visit(rig, &format!("early {number}")));
         },
