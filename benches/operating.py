@@ -7,7 +7,6 @@ of the combined format from 100,000 clients, and GoAccess makes only its report 
 
 from __future__ import annotations
 
-import os
 import random
 import subprocess
 import sys
@@ -74,28 +73,21 @@ def write_log(path: Path) -> None:
             )
 
 
-def run(*command: object) -> tuple[float, float]:
-    """Seconds, and the peak of megabytes."""
+def seconds_of(*command: object) -> float:
     started = time.monotonic()
-    process = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return time.monotonic() - started, usage.ru_maxrss / 1000
+    subprocess.run([*map(str, command)], stdout=subprocess.DEVNULL, check=True)
+    return time.monotonic() - started
 
 
-def replay() -> Iterator[Row]:
+def replay() -> Row:
     with tempfile.TemporaryDirectory() as folder:
         write_log(log := Path(folder, "access.log"))
-        ours = run(sys.executable, "-m", "tidegate", "replay", log, "--limit", "100/minute")
+        ours = seconds_of(sys.executable, "-m", "tidegate", "replay", log, "--limit", "100/minute")
         options = ["--log-format=COMBINED", "--no-progress", "-o", Path(folder, "report.json")]
-        theirs = run("goaccess", log, *options, *(f"--ignore-panel={it}" for it in PANELS.split()))
-    yield Row("`replay` of one limit", ours[0], {"GoAccess": theirs[0]}, "s", target=2)
-    yield Row("Its memory", ours[1], {"GoAccess": theirs[1]}, "MB")
+        options += [f"--ignore-panel={it}" for it in PANELS.split()]
+        theirs = seconds_of("goaccess", log, *options)
+    return Row("`replay` of one limit", ours, {"GoAccess": theirs}, "s", target=2)
 
 
 def rows() -> Iterator[Row]:
-    # First, because a child's peak of memory starts from its parent's.
-    replayed = [*replay()]
-    yield from (*overrides(), flood(), *replayed)
+    yield from (*overrides(), flood(), replay())
