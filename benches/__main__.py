@@ -27,6 +27,7 @@ TOPICS = (
     "sqlite_store",
     "web",
     "overload",
+    "overload_drift",
     "outbound",
 )
 

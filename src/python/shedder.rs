@@ -19,6 +19,8 @@ const TELLING_SEGMENTS: usize = 3;
 /// A priority counts as in use for this long.
 const RANK_SECONDS: f64 = 10.0;
 const MOST_RANKS: usize = 32;
+/// The highest priority is not refused for its wait until no lower one has been served for so long.
+const SPARED_SECONDS: f64 = 1.0;
 
 #[derive(Default)]
 struct State {
@@ -26,6 +28,7 @@ struct State {
     gates: HashMap<u64, RouteGate>,
     /// Each priority in use, and when it was last seen.
     priorities: Vec<(i64, f64)>,
+    lower_served_at: f64,
     wait: f64,
 }
 
@@ -103,14 +106,19 @@ impl Shedder {
         let mut state = self.state.lock();
         let rank = state.rank_of(priority, now);
         let wait = waits.map(|(own, others)| own.max(others));
-        // The highest priority is not refused for the sake of others.
-        let is_spared = rank >= Some(1.0) && waits.is_some_and(|(own, others)| own < others);
+        let is_highest = rank >= Some(1.0);
+        let is_spared = is_highest
+            && (now - state.lower_served_at < SPARED_SECONDS
+                || waits.is_some_and(|(own, others)| own < others));
         let is_on_time = state.watch.admits(now, wait, rank.unwrap_or(1.0)) || is_spared;
         let mut gate = kind.map(|kind| state.gates.entry(kind).or_default());
         let is_excess =
             !(is_off || is_on_time && gate.as_mut().is_none_or(|it| it.admits(now, rank)));
         let is_refused = is_excess && !rehearses;
         gate.filter(|_| !is_refused).map(RouteGate::enter);
+        if !(is_excess || is_highest) {
+            state.lower_served_at = now;
+        }
         if let Some(wait) = wait {
             state.wait += (wait - state.wait) / 8.0;
             let limit = kind.and_then(|kind| state.gates.get(&kind)?.limit());

@@ -1,10 +1,13 @@
 """`AdaptiveConcurrency` before a simulated dependency, on the manual clock."""
 
+import multiprocessing
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 
 from tidegate import AdaptiveConcurrency
+from tidegate.prometheus import LimiterCollector
 from tidegate.testing import ManualClock
 
 
@@ -29,6 +32,22 @@ def test_each_key_learns_its_own_within_the_bounds():
     limiter = AdaptiveConcurrency(min=8, max=30, clock=(clock := ManualClock()))
     assert [drive(limiter, clock, size, size) for size in (2, 100)] == [8, 30]
     assert [limiter.peek(key).limit for key in (2, "new")] == [8, 10]
+
+
+def time_out(limiter):
+    for _ in range(200):
+        with suppress(TimeoutError), limiter:
+            raise TimeoutError
+
+
+def test_workers_learn_together_and_the_metrics_show_it():
+    limiter = AdaptiveConcurrency(min=2, name=(name := str(uuid4())))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(time_out, [limiter])
+    assert limiter.peek().limit == 2
+    samples = (sample for family in LimiterCollector().collect() for sample in family.samples)
+    found = {it.name: it.value for it in samples if it.labels.get("limiter") == name}
+    assert found["tidegate_current_limit"] == 2
 
 
 def test_timeouts_lower_it():

@@ -1,11 +1,15 @@
-"""Apps that can answer `CAPACITY` requests a second. `GUARD` is "shed", "fixed" or "none"."""
+"""Apps that can answer `CAPACITY` requests a second, less their server's own work.
+
+`GUARD` is "shed", "none" or the size of a fixed `Concurrency`.
+"""
 
 import asyncio
 import os
 import time
 
 import anyio.to_thread
-from fastapi import Depends, FastAPI, Response
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
 
 import tidegate.asgi
 import tidegate.wsgi
@@ -16,16 +20,16 @@ POOL = 4
 PRIORITIES = {"/pay": 1}
 
 
-def compute():
-    end = time.thread_time() + 1 / CAPACITY
+def compute(seconds=1 / CAPACITY):
+    end = time.thread_time() + seconds
     while time.thread_time() < end:
         pass
 
 
 def guarded(app, module):
     guard = os.environ["GUARD"]
-    if guard == "fixed":
-        return module.RateLimitMiddleware(app, limit=Concurrency(2 * POOL))
+    if guard.isdigit():
+        return module.RateLimitMiddleware(app, limit=Concurrency(int(guard)), key=None)
     return module.LoadShedMiddleware(app, priority=PRIORITIES) if guard == "shed" else app
 
 
@@ -51,6 +55,29 @@ def asgi():
     def threaded():
         time.sleep(POOL / CAPACITY)
         return Response()
+
+    @app.get("/compute/{millis}")
+    async def computing(millis: int):
+        compute(millis / 1000)
+        return Response()
+
+    @app.get("/dependency/{millis}")
+    async def depending(millis: int):
+        await asyncio.sleep(millis / 1000)
+        return Response()
+
+    @app.get("/stream")
+    async def stream():
+        async def events():
+            yield b"."
+            await asyncio.Event().wait()
+
+        return StreamingResponse(events())
+
+    @app.post("/pool")
+    async def upload(request: Request):
+        await request.body()
+        return await pooled()
 
     @app.get("/stall")
     async def stall():

@@ -135,31 +135,40 @@ def run(command, *, env=None, cwd=None):
 
 
 @contextmanager
-def serve(kind, app, *, workers=4, env=None, cwd=None, args=(), launcher=()):
+def serve(kind, app, *, workers=4, env=None, cwd=None, args=(), launcher=(), unix_socket=None):
     """Serve `app` ("module:attribute"), and yield a `Running` once it answers.
 
     No request reaches the app meanwhile. granian serves ASGI unless `args` name another
-    `--interface`. `launcher` is a command to run the server under.
+    `--interface`. `launcher` is a command to run the server under. With `unix_socket`, it
+    listens at that path.
     """
     template, announcement = KINDS[kind]
     port = free_port()
     fields = {"app": app, "port": port, "workers": workers, "home": sys.prefix}
     program = Path(sys.executable).with_name(kind)
     command = [*launcher, program, *(word.format(**fields) for word in template.split()), *args]
+    if unix_socket:
+        is_gunicorn = kind == "gunicorn"
+        command += ["--bind", f"unix:{unix_socket}"] if is_gunicorn else ["--uds", unix_socket]
+        command += ["--uds-permissions", "0o666"] * (kind == "granian")
     quiet = any("log-level" in word or word == "--no-log" for word in args)
+    address = str(unix_socket) if unix_socket else ("127.0.0.1", port)
     with run(command, env=env, cwd=cwd) as server:
         server.port = port
         server.wait_until(
-            lambda: (quiet or server.log().count(announcement) >= workers) and _answers(port),
+            lambda: (quiet or server.log().count(announcement) >= workers) and _answers(address),
             "its workers answered",
         )
         yield server
 
 
-def _answers(port):
+def _answers(address):
     """A worker turns away what is not HTTP without calling the app, so no limit is spent."""
     try:
-        with socket.create_connection(("127.0.0.1", port), timeout=5) as connection:
+        family = socket.AF_UNIX if isinstance(address, str) else socket.AF_INET
+        with socket.socket(family) as connection:
+            connection.settimeout(5)
+            connection.connect(address)
             connection.sendall(b"?\r\n\r\n")
             connection.shutdown(socket.SHUT_WR)
             connection.recv(1)

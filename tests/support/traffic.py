@@ -2,10 +2,14 @@
 
 import asyncio
 import random
+import socket
+from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import NamedTuple
 
 PATIENCE = 1.0
+STREAM = b"GET /stream HTTP/1.1\r\nHost: localhost\r\n\r\n"
+UNFINISHED_UPLOAD = b"POST /pool HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n."
 
 
 class Fate(NamedTuple):
@@ -26,12 +30,21 @@ def arrivals(phases, paths=("/",), seed=1):
     return found
 
 
-def offer(port, schedule, *, keep=True):
+def offer(port, schedule, *, keep=True, headers=""):
     """Each request's `Fate`. With `keep`, a connection that is idle is used again."""
-    return asyncio.run(_offer(port, schedule, keep))
+    return asyncio.run(_offer(port, schedule, keep, headers))
 
 
-async def _offer(port, schedule, keep):
+@contextmanager
+def lingering(port, requests):
+    """Sends each on a connection of its own, which then stays open and unread."""
+    with ExitStack() as stack:
+        for request in requests:
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
+        yield
+
+
+async def _offer(port, schedule, keep, headers):
     idle, began = [], monotonic()
 
     async def ask(time, path):
@@ -42,7 +55,7 @@ async def _offer(port, schedule, keep):
                 if writer is None or reader.at_eof():
                     writer and writer.close()
                     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-                writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+                writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode())
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))
                 status = int(head[9:12])

@@ -2,11 +2,14 @@
 
 from typing import Annotated
 
+import httpx
 import pytest
 from fastapi import APIRouter, Cookie, Depends, FastAPI, Header, Request, Response
 from fastapi.testclient import TestClient
 
-from tidegate._web.internals import fastapi, litestar, starlette
+from tests.support.servers import serve
+from tidegate._web.internals import fastapi, litestar, servers, starlette
+from tidegate._web.queues import socket_wait
 from tidegate.fastapi import RateLimit, RateLimitMiddleware
 
 
@@ -77,3 +80,23 @@ def test_fastapi_sends_one_header_when_a_dependency_has_set_its_own(with_middlew
     if with_middleware:
         app.add_middleware(RateLimitMiddleware)
     assert TestClient(app).get("/").headers.get_list("X-RateLimit-Limit") == ["7"]
+
+
+async def asgi_showing_its_socket(scope, receive, send):
+    if scope["type"] == "http":
+        await send({"type": "http.response.start", "status": 200})
+        body = str(socket_wait(servers.asgi_socket(receive, send)))
+        await send({"type": "http.response.body", "body": body.encode()})
+
+
+def wsgi_showing_its_socket(environ, start_response):
+    start_response("200 OK", [])
+    return [str(socket_wait(servers.wsgi_socket(environ))).encode()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "interface"), [("uvicorn", "asgi"), ("gunicorn", "wsgi"), ("uwsgi", "wsgi")]
+)
+def test_a_server_shows_a_requests_socket(kind, interface):
+    with serve(kind, f"{__name__}:{interface}_showing_its_socket", workers=1) as server:
+        assert 0 <= float(httpx.get(server.url).text) < 30

@@ -4,17 +4,20 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 from django.http import HttpResponse
-from django.test import RequestFactory, override_settings
+from django.test import Client, RequestFactory, override_settings
+from django.urls import re_path
 
 from tests.support.busy_apps import CAPACITY
 from tests.support.servers import serve
-from tests.support.traffic import arrivals, offer
+from tests.support.traffic import STREAM, UNFINISHED_UPLOAD, arrivals, lingering, offer
 from tidegate import asgi, django, wsgi
+from tidegate.prometheus import LimiterCollector
 
-urlpatterns = []
+urlpatterns = [re_path("", lambda request: HttpResponse())]
 
 
 def command(server, *words):
@@ -43,6 +46,18 @@ def test_a_server_sheds_only_while_overloaded_and_switched_on(kind, app, args):
         server.process.kill()
 
 
+def test_no_client_causes_refusals_by_lingering_or_with_a_header():
+    app, env = "tests.support.busy_apps:asgi", {"GUARD": "shed"}
+    forged = f"X-Request-Start: t={time.time() - 60}\r\n"
+    with serve("granian", app, workers=1, args=["--factory"], env=env) as server:
+        with lingering(server.port, [STREAM, b"", UNFINISHED_UPLOAD] * 100):
+            schedule = arrivals([(3, 0.3 * CAPACITY)], ["/pool"])
+            fates = offer(server.port, schedule, headers=forged)
+        assert {it.status for it in fates} - {0} == {200}
+        assert command(server, "ls")[0]["queue_wait"] < 30
+        server.process.kill()
+
+
 @pytest.fixture
 def queue(monkeypatch):
     """Every request has waited as long as this says, in place of what the kernel would."""
@@ -54,7 +69,7 @@ def queue(monkeypatch):
 def overload(queue, get):
     """With `max_delay=0.01`, ten targets are a twentieth of a second."""
     get("/")
-    for _ in range(100_000):
+    for _ in range(1_000_000):
         queue[0] += 0.01
         if (answer := get("/")) != 200:
             return answer
@@ -68,9 +83,9 @@ def through_wsgi(**options):
 
     guarded = wsgi.LoadShedMiddleware(app, max_delay=0.01, **options)
 
-    def get(path):
+    def get(path, **more):
         seen = []
-        guarded(RequestFactory().get(path).environ, lambda status, _: seen.append(status))
+        guarded(RequestFactory().get(path, **more).environ, lambda status, _: seen.append(status))
         return int(seen[0][:3])
 
     return get
@@ -121,6 +136,33 @@ def test_lower_priority_is_refused_first(through, queue):
     assert overload(queue, get) == 503
     queue[0] = 0.0075
     assert (get("/pay/7"), get("/")) == (200, 503)
+    queue[0] = 0.5
+    assert (get("/pay/7"), get("/")) == (200, 503)
+    assert overload(queue, lambda _: get("/pay/7")) == 503  # Once it alone is too much.
+
+
+def test_a_slow_upload_does_not_pass_for_a_request_on_time(queue, monkeypatch):
+    monkeypatch.setattr("tidegate._web.queues.Listeners.wait", lambda *_: 5.0)
+    get = through_wsgi()
+    assert overload(queue, get) == 503
+    queue[0] = 0
+    assert (get("/", CONTENT_LENGTH="9"), get("/")) == (503, 200)
+
+
+def test_the_metrics_have_the_wait(queue):
+    overload(queue, through_wsgi())
+    samples = (sample for family in LimiterCollector().collect() for sample in family.samples)
+    found = {it.name: it.value for it in samples if it.labels.get("limiter") == "overload"}
+    assert found["tidegate_queue_wait_seconds"] > 0.01 and found["tidegate_refused_total"] > 0
+
+
+def test_django_does_not_log_a_refusal_as_an_error(queue, caplog):
+    middleware = ["tidegate.django.LoadShedMiddleware"]
+    options = {"MIDDLEWARE": middleware, "TIDEGATE_OVERLOAD": {"max_delay": 0.01}}
+    with override_settings(ROOT_URLCONF=__name__, **options):
+        client = Client()
+        assert overload(queue, lambda path: client.get(path).status_code) == 503
+    assert not [it for it in caplog.records if it.name == "django.request"]
 
 
 def test_a_dry_run_reports_and_serves(through, queue):

@@ -110,22 +110,27 @@ class Shedding:
         """The request's own, and that of any connections which it has overtaken."""
         is_asgi = "wsgi.version" not in data  # Django's META has only part of it under ASGI.
         own = socket_wait(asgi_socket(*callables) if is_asgi else wsgi_socket(data))
-        if own is not None and not is_asgi:
-            return own, 0.0
         framework = self._framework
+        # Each byte of a body starts the kernel's time again, so a slow upload would seem on time.
+        has_body = framework.header(data, "content-length") not in (None, "", "0") or bool(
+            framework.header(data, "transfer-encoding")
+        )
+        if own is not None and not is_asgi and not has_body:
+            return own, 0.0
         told = proxy_wait(framework.origin(data, "")[0], framework.header(data, "x-request-start"))
         if self._listeners is None or self._pid != os.getpid():
             self._listeners, self._pid = Listeners(), os.getpid()
             # A worker that takes one request at a time leaves the rest on the listener.
             is_blind = data.get("wsgi.multithread", True) or not self._listeners.exist
-            if told is None and not is_asgi and is_blind:
+            if own is None and told is None and not is_asgi and is_blind:
                 logger().warning(_BLIND)
         port = (data.get("server") or [0, 0])[1] if "type" in data else data.get("SERVER_PORT")
         waiting = self._listeners.wait(port, self._was_served)
-        if own is not None:
+        if own is not None and not has_body:
             # uvloop accepts one connection a turn, so kept ones can be on time while others starve.
             return own, waiting
-        return max(waiting + (self._lag.wait() if is_asgi else 0), told or 0.0), 0.0
+        lag = self._lag.wait() if is_asgi else 0.0
+        return max(waiting + lag, told or 0.0, own or 0.0), 0.0
 
 
 def _checked_priority(
