@@ -3,8 +3,8 @@
 A server on one core, with `LoadShedMiddleware`, whose app takes 8 ms a request. Its capacity is the
 rate at which it answers four clients that call in a loop, with no guard. Poisson load comes from
 the other core, and a client gives up after a second. After a second at half load, the load is on
-for seven, and the last four count. A figure is the share of capacity that was answered in time.
-Peers get the load for four seconds, and the last two count. `fixed` is `Concurrency(2)`, or 8
+for seven, and the last four count. A figure is the share of capacity that was answered in time. At
+3x, peers get the load for four seconds, and the last two count. `fixed` is `Concurrency(2)`, or 8
 before a pool of 4. Unless a row says otherwise, the server is one uvicorn worker on uvloop, and
 connections are new in rows bound by CPU and kept in the rest. nginx opens a new one for each
 request.
@@ -143,8 +143,9 @@ def compared(
     for name, (server, guard) in guards.items():
         with serving(server, guard) as port:
             capacity = capacity or capacity_at(port, way, path)
-            fates = loaded(port, way, load * capacity, path, settle=2, counted=2)
-            peers[name] = 100 * served(fates) / 2 / capacity
+            settle, counted = (2, 2) if load == 3 else (SETTLE, COUNTED)
+            fates = loaded(port, way, load * capacity, path, settle=settle, counted=counted)
+            peers[name] = 100 * served(fates) / counted / capacity
     with serving(way, "shed") as port:
         fates = loaded(port, way, load * capacity, path)
     return share(title, 100 * served(fates) / COUNTED / capacity, bound, peers), p99(fates)

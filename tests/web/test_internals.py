@@ -1,5 +1,6 @@
 """Each fails when a framework changes something that `tidegate._web.internals` relies on."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import httpx
@@ -7,7 +8,7 @@ import pytest
 from fastapi import APIRouter, Cookie, Depends, FastAPI, Header, Request, Response
 from fastapi.testclient import TestClient
 
-from tests.support.servers import serve
+from tests.support.servers import serve, wait_until
 from tidegate._web.internals import fastapi, litestar, servers, starlette
 from tidegate._web.queues import socket_wait
 from tidegate.fastapi import RateLimit, RateLimitMiddleware
@@ -100,3 +101,18 @@ def wsgi_showing_its_socket(environ, start_response):
 def test_a_server_shows_a_requests_socket(kind, interface):
     with serve(kind, f"{__name__}:{interface}_showing_its_socket", workers=1) as server:
         assert 0 <= float(httpx.get(server.url).text) < 30
+
+
+def wsgi_showing_its_queue(environ, start_response):
+    is_first = environ["PATH_INFO"] == "/first"
+    queued = wait_until(lambda: not is_first or servers.requests_without_a_thread(environ), "one")
+    start_response("200 OK", [])
+    return [str(queued).encode()]
+
+
+def test_gunicorn_shows_the_queue_for_its_threads():
+    app, args = f"{__name__}:wsgi_showing_its_queue", ["--worker-class", "gthread"]
+    with serve("gunicorn", app, workers=1, args=args) as server, ThreadPoolExecutor() as pool:
+        first = pool.submit(httpx.get, f"{server.url}/first", timeout=60)
+        wait_until(lambda: httpx.get(server.url, timeout=60) and first.done(), "the first")
+    assert first.result().text == "1"

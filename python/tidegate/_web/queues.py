@@ -34,15 +34,15 @@ class Listeners:
 
     def __init__(self) -> None:
         self._found: list[tuple[int, int, int]] = []
-        self._asked_at, self._was_queue, self._seconds_each = 0.0, False, 0.0
+        self._served_at, self._was_queue, self._seconds_each = 0.0, False, 0.0
         for descriptor in map(int, os.listdir("/proc/self/fd") if _HAS_SIGNS else ()):
             with suppress(OSError), _Borrowed(fileno=descriptor) as sock:
                 if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                     self._found.append((descriptor, sock.family, os.fstat(descriptor).st_ino))
 
-    def wait(self, address: Any, was_served: bool) -> float:
-        """The time that it would take to serve them. `was_served` is about the last request."""
-        now, queued = monotonic(), 0
+    def wait(self, address: Any, accepted: int) -> float:
+        """The time that it would take to serve them, and so many that are accepted and wait."""
+        queued = accepted
         for descriptor, family, inode in self._found:
             with suppress(OSError, struct.error):
                 if family != socket.AF_UNIX:
@@ -51,10 +51,16 @@ class Listeners:
                         queued += _tcp_info(sock)[0] * is_own
                 else:
                     queued += _unix_queue(inode)
-        if queued and self._was_queue and was_served:
-            self._seconds_each += (now - self._asked_at - self._seconds_each) / 8
-        self._asked_at, self._was_queue = now, queued > 0
+        self._was_queue = queued > 0
+        self._served_at *= self._was_queue
         return queued * self._seconds_each
+
+    def note_served(self) -> None:
+        """While there is a queue, the time from one to the next is what each takes."""
+        now = monotonic()
+        if self._served_at:
+            self._seconds_each += (now - self._served_at - self._seconds_each) / 8
+        self._served_at = now
 
     @property
     def exist(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from time import monotonic
 from typing import Any, TypedDict
 
 from .._base.log import logger
@@ -15,7 +16,7 @@ from .._native import Decision, Paths, Policy, Shedder, Visit, to_nanos
 from .._placement.members import Member, Placement
 from .._stores.host.store import SERVER_STORE
 from .frameworks import Framework
-from .internals.servers import asgi_socket, wsgi_socket
+from .internals.servers import asgi_socket, requests_without_a_thread, wsgi_socket
 from .options import DEFAULT_SETTINGS, as_list
 from .queues import Listeners, LoopLag, proxy_wait, socket_wait
 from .selection import Selection
@@ -28,6 +29,7 @@ HEADERS = [
     ("Content-Length", str(len(BODY))),
     ("Retry-After", "1"),
 ]
+_LONGEST_STANDS_SECONDS = 0.05
 _REFUSAL = Decision(False, 0, 0, 1.0, 1.0)
 _BLIND = (
     "LoadShedMiddleware cannot see this server's queue, and so guards only against queues inside "
@@ -74,7 +76,8 @@ class Shedding:
         self._shedder = Shedder(self._limiter, seconds, dry_run)
         self._listeners: Listeners | None = None
         self._lag, self._pid = LoopLag(), 0
-        self._was_served = True
+        #: The longest wait of late, and until when it stands for the listener's.
+        self._longest = 0.0, 0.0
 
     def admit(self, data: Any, request: Any, path: str | None, *callables: Any) -> Visit | None:
         """None if it is exempt. `path` is None if its time in the app is not to be watched."""
@@ -84,7 +87,8 @@ class Shedding:
         is_due = self._shedder.wants_wait() or (self._listeners and self._listeners.had_queue)
         waits = self._waits(data, callables) if is_due else None
         visit = self._shedder.admit(path, priority, waits)
-        self._was_served = not visit.is_refused
+        if waits and self._listeners and self._listeners.had_queue and not visit.is_refused:
+            self._listeners.note_served()
         return visit
 
     async def report(self, request: Any) -> None:
@@ -118,17 +122,20 @@ class Shedding:
         if own is not None and not is_asgi and not has_body:
             return own, 0.0
         told = proxy_wait(framework.origin(data, "")[0], framework.header(data, "x-request-start"))
+        accepted = None if is_asgi else requests_without_a_thread(data)
         if self._listeners is None or self._pid != os.getpid():
             self._listeners, self._pid = Listeners(), os.getpid()
             # A worker that takes one request at a time leaves the rest on the listener.
             is_blind = data.get("wsgi.multithread", True) or not self._listeners.exist
-            if own is None and told is None and not is_asgi and is_blind:
+            if (own, told, accepted) == (None, None, None) and not is_asgi and is_blind:
                 logger().warning(_BLIND)
         port = (data.get("server") or [0, 0])[1] if "type" in data else data.get("SERVER_PORT")
-        waiting = self._listeners.wait(port, self._was_served)
+        waiting = self._listeners.wait(port, accepted or 0)
         if own is not None and not has_body:
             # uvloop accepts one connection a turn, so kept ones can be on time while others starve.
-            return own, waiting
+            if own > self._longest[0] or monotonic() > self._longest[1]:
+                self._longest = own, monotonic() + _LONGEST_STANDS_SECONDS
+            return own, max(waiting, self._longest[0] * self._listeners.had_queue)
         lag = self._lag.wait() if is_asgi else 0.0
         return max(waiting + lag, told or 0.0, own or 0.0), 0.0
 

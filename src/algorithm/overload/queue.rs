@@ -18,6 +18,8 @@ struct Spell {
     on_time: u32,
     least: f64,
     peak: f64,
+    /// That of the spell which it continues.
+    earlier_peak: f64,
 }
 
 #[derive(Default)]
@@ -62,6 +64,10 @@ impl QueueWatch {
                 self.shedding_until = now + interval;
             }
         }
+        // A server that accepts in batches has waits that saw up and down as they rise.
+        if self.spell.is_some_and(|it| wait > it.earlier_peak) {
+            self.shedding_until = now + interval;
+        }
         let is_refused = now < self.shedding_until && wait > target * (1.0 + rank);
         if is_refused {
             self.shedding_until = now + interval;
@@ -77,6 +83,7 @@ impl QueueWatch {
             on_time: 0,
             least: wait,
             peak: wait,
+            earlier_peak: f64::MAX,
         };
         let mut spell = self.spell.take().unwrap_or(fresh);
         (spell.least, spell.peak) = (spell.least.min(wait), spell.peak.max(wait));
@@ -91,7 +98,11 @@ impl QueueWatch {
         }
         let has_lasted = now - spell.since >= interval;
         self.spell = Some(if has_lasted {
-            Spell { late: 1, ..fresh }
+            Spell {
+                late: 1,
+                earlier_peak: spell.peak,
+                ..fresh
+            }
         } else {
             spell
         });

@@ -236,6 +236,19 @@ fn a_queue_that_drains_slowly_is_refused_to_its_end() {
 }
 
 #[test]
+fn a_wait_that_saws_as_it_rises_is_overload() {
+    let mut watch = QueueWatch::default();
+    let first_refused = (0..900).map(|step| f64::from(step) / 100.0).find(|now| {
+        let wait = now / 2.0 + now * ((now + 0.7) % 1.0);
+        !watch.admits(*now, Some(wait), 1.0)
+    });
+    assert!(
+        first_refused.is_some_and(|it| it < 2.0),
+        "{first_refused:?}"
+    );
+}
+
+#[test]
 fn a_wait_that_is_no_queue_is_not_refused_for_long() {
     for (begins, most) in [(0, 0), (500, 210)] {
         let mut watch = QueueWatch::default();

@@ -1,6 +1,7 @@
-"""A request's socket, which neither ASGI nor WSGI has a way to ask for."""
+"""A request's socket and its server's queue, which neither ASGI nor WSGI has a way to ask for."""
 
 import sys
+import threading
 from typing import Any
 
 
@@ -17,3 +18,12 @@ def wsgi_socket(environ: Any) -> Any:
     if "uwsgi.version" in environ:
         return sys.modules["uwsgi"].connection_fd()
     return environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+
+
+def requests_without_a_thread(environ: Any) -> int | None:
+    """gunicorn's threaded worker accepts at once, and queues for a `ThreadPoolExecutor`."""
+    pools = sys.modules.get("concurrent.futures.thread")
+    if "gunicorn.socket" not in environ or not pools:
+        return None
+    queue = pools._threads_queues.get(threading.current_thread())
+    return None if queue is None else int(queue.qsize())
