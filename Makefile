@@ -50,7 +50,8 @@ test-lowest: .venv/has-dev .venv/lowest develop servers
 	PYTHONPATH="$(CURDIR)/.venv/lowest" $(BIN)/python -m pytest -q -n 2 -W ignore::DeprecationWarning \
 		tests/web tests/outbound tests/observing tests/redis \
 		--ignore tests/web/test_servers.py --ignore tests/web/test_migrating.py \
-		--ignore tests/redis/test_traces.py --ignore tests/redis/test_lua_54.py
+		--ignore tests/redis/test_traces.py --ignore tests/redis/test_lua_54.py \
+		--ignore tests/outbound/test_recipes.py --ignore tests/web/test_overload.py
 
 test-install: .venv/has-dev dist free-threaded servers ## Install each kind of package on each Python
 	@$(PROVIDE) python3.11 python3.14

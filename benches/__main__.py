@@ -29,6 +29,7 @@ TOPICS = (
     "overload",
     "overload_drift",
     "outbound",
+    "providers",
 )
 
 

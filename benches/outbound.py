@@ -108,6 +108,12 @@ class Stub(httpx.BaseTransport, httpx.AsyncBaseTransport, requests.adapters.Base
         return self.for_aiohttp
 
 
+class AiohttpRequest:
+    url = URL(ADDRESS)
+
+    async def send(self, connection: object) -> None: ...
+
+
 def added_time(label: str, limiter: Callable[[], Limiter]) -> Iterator[Row]:
     stub, request = Stub(), httpx.Request("GET", ADDRESS)
     clients: dict[str, tuple[str, object, object]] = {
@@ -125,7 +131,7 @@ def added_time(label: str, limiter: Callable[[], Limiter]) -> Iterator[Row]:
         "aiohttp": (
             "await (it(key) if it is stub else it(key, stub))",
             rate_limit_middleware(limiter()),
-            SimpleNamespace(url=URL(ADDRESS)),
+            AiohttpRequest(),
         ),
     }
     for name, (statement, paced, sent) in clients.items():

@@ -3,7 +3,8 @@
 import httpx
 from httpx import AsyncBaseTransport, BaseTransport, Request, Response
 
-from ._outbound.transports import AsyncTransport, HeldStream, SyncTransport
+from ._outbound.streams import HeldStream
+from ._outbound.transports import AsyncTransport, SyncTransport
 
 __all__ = ["AsyncRateLimitTransport", "RateLimitTransport"]
 

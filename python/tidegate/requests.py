@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 from weakref import finalize, ref
@@ -12,11 +13,16 @@ from requests import PreparedRequest, Response
 from requests.adapters import BaseAdapter, HTTPAdapter
 
 from ._base.driver import BLOCKING, finish
-from ._limiters.classes import Limiter
-from ._native import Grant
-from ._outbound.pacer import ClientOptions, Pacer, host_key, leave_without_blocking
+from ._native import Grant, Trip
+from ._outbound.departure import renew
+from ._outbound.lanes import Limit
+from ._outbound.pacer import ClientOptions, Pacer, host_key, leave_without_blocking, send_changes
+from ._outbound.tokens import Meter
 
 __all__ = ["RateLimitAdapter"]
+
+#: The trip that this thread is sending, and its setbacks, until it has left.
+_LEAVING: ContextVar[tuple[Trip, int] | None] = ContextVar("tidegate.leaving", default=None)
 
 
 class RateLimitAdapter(BaseAdapter):
@@ -24,7 +30,7 @@ class RateLimitAdapter(BaseAdapter):
 
     def __init__(
         self,
-        limit: Limiter | str | None = None,
+        limit: Limit | Callable[[PreparedRequest], Limit] = None,
         *,
         adapter: BaseAdapter | None = None,
         **options: Unpack[ClientOptions[PreparedRequest]],
@@ -35,6 +41,11 @@ class RateLimitAdapter(BaseAdapter):
         self._pacer = _Pacer(limit, **options)
         self.limiter = self._pacer.limiter
         self._inner = HTTPAdapter() if adapter is None else adapter
+        _watch_connections(self._inner)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _watch_connections(self._inner)
 
     def send(
         self,
@@ -53,7 +64,7 @@ class RateLimitAdapter(BaseAdapter):
         response = finish(self._pacer.exchange(request, send))
         # Digest authentication sends its second request through this.
         response.connection = self  # type: ignore[assignment]
-        if self.limiter._holds_permits and not stream:
+        if not stream and (self.limiter._holds_permits or self._pacer._lanes.choose):
             with response:  # Not every adapter's body says when it has been read.
                 _ = response.content
         return response
@@ -76,20 +87,70 @@ class _Pacer(Pacer[PreparedRequest, Response]):
         retries = getattr(response.raw, "retries", None)
         return len(retries.history) if retries else 0
 
+    def body_of(self, request: PreparedRequest) -> bytes | str | None:
+        return request.body if isinstance(request.body, bytes | str) else None
+
+    def send(self, request: PreparedRequest, inner: Any, trip: Trip, setbacks: int) -> Any:
+        before = _LEAVING.set((trip, setbacks))
+        try:
+            return inner(request)
+        finally:
+            _LEAVING.reset(before)
+
     def can_resend(self, request: PreparedRequest) -> bool:
         return isinstance(request.body, bytes | str | None)
 
     async def discard(self, response: Response) -> None:
         response.close()
 
-    def hand_over(self, grant: Grant, response: Response) -> bool:
+    def hand_over(self, response: Response, grant: Grant, meter: Meter | None) -> bool:
         raw = response.raw
+        if meter and hasattr(raw, "stream"):
+            _show_to(meter, raw)
         if not hasattr(raw, "release_conn") or raw.closed:
             return False
         for method in ("release_conn", "close"):
             _leave_after(raw, method, grant)
         finalize(raw, leave_without_blocking, grant)
         return True
+
+
+def _watch_connections(adapter: Any) -> None:
+    """Through the method that `HTTPAdapter` has for subclasses to choose a pool with."""
+    if pool_for := getattr(adapter, "get_connection_with_tls_context", None):
+
+        def watched_pool_for(*arguments: Any, **options: Any) -> Any:
+            pool = pool_for(*arguments, **options)
+            pool.ConnectionCls = _watched(pool.ConnectionCls)
+            return pool
+
+        adapter.get_connection_with_tls_context = watched_pool_for
+
+
+@cache
+def _watched(connection: Any) -> Any:
+    def request(self: Any, *arguments: Any, **options: Any) -> Any:
+        if leaving := _LEAVING.get():
+            _LEAVING.set(None)
+            trip, setbacks = leaving
+            if stale := trip.stale():
+                finish(renew(BLOCKING, trip, stale, setbacks))
+        return connection.request(self, *arguments, **options)
+
+    if hasattr(connection, "_is_watched"):
+        return connection
+    return type(connection.__name__, (connection,), {"request": request, "_is_watched": True})
+
+
+def _show_to(meter: Meter, raw: Any) -> None:
+    stream, body = type(raw).stream, ref(raw)
+
+    def metered(*arguments: Any, **options: Any) -> Iterator[bytes]:
+        for chunk in stream(body(), *arguments, **options):
+            finish(send_changes(BLOCKING, meter.feed(chunk)))
+            yield chunk
+
+    raw.stream = metered
 
 
 def _leave_after(raw: Any, name: str, grant: Grant) -> None:

@@ -9,6 +9,7 @@ macro_rules! with_algorithm {
             Policy::Sliding($algorithm) => $body,
             Policy::Permits($algorithm) => $body,
             Policy::Quota($algorithm) => $body,
+            Policy::Learnt($algorithm) => $body,
             Policy::Off { .. } => $off,
         }
     };
@@ -18,6 +19,7 @@ mod bucket;
 mod calendar;
 mod fixed_window;
 mod interval;
+mod learnt;
 pub mod lua;
 pub mod overload;
 mod permits;
@@ -26,11 +28,13 @@ mod quota;
 mod sliding;
 pub mod traits;
 mod verdict;
+pub mod words;
 
 pub use bucket::Bucket;
 pub use calendar::{Calendar, Period, Zone};
 pub use fixed_window::FixedWindow;
 pub use interval::Interval;
+pub use learnt::{Answer, Fate, LearntLimit, Reading};
 pub use permits::{Permits, holder_of};
 pub use policy::Policy;
 pub use quota::{KEPT_NANOS, Quota};

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{
-    Algorithm, Bucket, FixedWindow, LARGEST_AMOUNT, Permits, Quota, Sliding, Traits, traits,
+    Algorithm, Bucket, FixedWindow, LARGEST_AMOUNT, LearntLimit, Permits, Quota, Sliding, Traits,
+    traits,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +14,7 @@ pub enum Policy {
     Sliding(Sliding),
     Permits(Permits),
     Quota(Quota),
+    Learnt(LearntLimit),
     /// Lets everything pass and keeps nothing.
     Off {
         limit: u64,
@@ -58,6 +60,7 @@ impl Policy {
             Self::Sliding(sliding) => Self::Sliding(sliding.with_limit(limit)),
             Self::Permits(_) => Self::Permits(Permits { limit }),
             Self::Quota(quota) => Self::Quota(Quota { limit, ..quota }),
+            Self::Learnt(_) => return None,
             Self::Off { .. } => Self::Off { limit },
         })
     }

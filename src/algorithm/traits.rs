@@ -18,6 +18,8 @@ pub struct Traits {
     pub earns_steadily: bool,
     /// It follows the calendar, and must not be forgotten at a restart or in an outage.
     pub must_last: bool,
+    /// It follows a server's answers, and is kept on the host that hears them.
+    pub is_learnt: bool,
     /// The function and file of its Lua twin, and the number that a script knows it by.
     pub lua: (&'static str, u8),
 }
@@ -31,6 +33,7 @@ pub const TOKEN_BUCKET: Traits = Traits {
     is_ceiling: false,
     earns_steadily: true,
     must_last: false,
+    is_learnt: false,
     lua: ("bucket", 1),
 };
 
@@ -51,6 +54,7 @@ pub const FIXED_WINDOW: Traits = Traits {
     is_ceiling: false,
     earns_steadily: false,
     must_last: false,
+    is_learnt: false,
     lua: ("fixed_window", 2),
 };
 
@@ -77,6 +81,7 @@ pub const CONCURRENCY: Traits = Traits {
     is_ceiling: false,
     earns_steadily: false,
     must_last: false,
+    is_learnt: false,
     lua: ("permits", 4),
 };
 
@@ -88,7 +93,15 @@ pub const QUOTA: Traits = Traits {
     ..FIXED_WINDOW
 };
 
-/// Never reaches a store, so no script knows its number.
+/// This and the next never reach a remote store, so no script knows their numbers.
+pub const LEARNT_LIMIT: Traits = Traits {
+    kind: "learnt_limit",
+    class: "LearntLimit",
+    is_learnt: true,
+    lua: ("", 0),
+    ..FIXED_WINDOW
+};
+
 pub const OFF: Traits = Traits {
     kind: "off",
     class: "Off",

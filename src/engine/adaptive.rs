@@ -7,14 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::Budget;
 use crate::algorithm::overload::{Bounds, Learner};
-use crate::algorithm::{Entry, Permits, Policy, Usage};
+use crate::algorithm::{Permits, Policy, Usage, words};
 use crate::store::{Step, Table};
 
 const FIRST_LIMIT: f64 = 10.0;
 /// What has been learnt of a key is forgotten after so long with no call.
 const MEMORY_NANOS: u64 = 3_600_000_000_000;
-/// An entry's count holds a number of millionths, and this much more so that it can be negative.
-const BIAS: f64 = 1e9;
 
 pub struct Adaptive {
     learners: Arc<Table>,
@@ -35,32 +33,12 @@ fn seconds(nanos: u64) -> f64 {
 impl<F: Fn(&mut Learner)> Step for Learn<F> {
     type Output = f64;
 
-    #[allow(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "it saturates"
-    )]
     fn run(&self, usage: &mut impl Usage, _: u64) -> f64 {
         let Self(now, first_limit, change) = self;
         let mut learner = Learner::new(*first_limit, 0.0, 0.0);
-        if usage.entries() == Learner::WORDS && usage.newest().time > *now {
-            for (at, word) in learner.words().into_iter().enumerate() {
-                *word = (usage.get(at).count as f64 - BIAS) / 1e6;
-            }
-        }
+        words::read(usage, *now, &mut learner.words());
         change(&mut learner);
-        for (at, word) in learner.words().into_iter().enumerate() {
-            let count = ((*word * 1e6 + BIAS).round() as u64).min(crate::algorithm::LARGEST_COUNT);
-            let entry = Entry {
-                time: now + MEMORY_NANOS,
-                count,
-            };
-            if at < usage.entries() {
-                usage.set(at, entry);
-            } else if !usage.push(entry) {
-                break;
-            }
-        }
+        words::write(usage, now + MEMORY_NANOS, &learner.words());
         learner.limit
     }
 }
@@ -71,7 +49,7 @@ impl Step for ReadLimit {
     type Output = Option<f64>;
 
     fn run(&self, usage: &mut impl Usage, _: u64) -> Option<f64> {
-        (usage.newest().time > self.0).then(|| (usage.get(0).count as f64 - BIAS) / 1e6)
+        (usage.newest().time > self.0).then(|| words::number_in(usage.get(0)))
     }
 }
 

@@ -3,7 +3,7 @@
 //! One request can be slower on its way than the one that takes its place a window later, and the
 //! server then sees both in one window. It has seen a request by the time it answers, so the spend
 //! is moved to that moment. The time between is lost, so slow answers are moved only as far as an
-//! allowance reaches.
+//! allowance reaches. Failing that, a request that has waited for its place waits a margin more.
 
 use crate::algorithm::Policy;
 
@@ -27,5 +27,39 @@ impl Allowance {
         let is_paid = seconds < SLOWEST_SECONDS && lost < 1.0 && fits;
         self.0 = (used + if is_paid { lost * cost } else { 0.0 }).max(0.0);
         is_paid
+    }
+}
+
+/// In seconds.
+pub fn margin(policy: &Policy) -> f64 {
+    (0.75 * SHARE * policy.period() as f64 / 1e9).min(SLOWEST_SECONDS)
+}
+
+/// How long after its spend a request may leave, with the spend still standing for that moment.
+pub fn tolerance(policy: &Policy) -> u64 {
+    const MILLI: u64 = 1_000_000;
+    match policy.traits() {
+        // A turn cannot be given back, and a new one costs the rate as much as being one late.
+        traits if traits.paces => policy.least_wait(2).max(2 * MILLI),
+        traits if traits.is_learnt => 50 * MILLI,
+        _ => (policy.recovery() / 200).clamp(2 * MILLI, 250 * MILLI),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::algorithm::Sliding;
+
+    #[test]
+    fn slow_answers_cost_at_most_two_percent_and_a_reserve() {
+        let policy = Policy::Sliding(Sliding::log(10, 1_000_000_000));
+        let moved = [0.015, 0.2, 1.5].map(|seconds| {
+            let mut allowance = Allowance::default();
+            (0..1000)
+                .filter(|_| allowance.pay(&policy, 1, seconds))
+                .count()
+        });
+        assert_eq!(moved, [1000, 112, 0]);
     }
 }

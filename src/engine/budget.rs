@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::steps::{Adjust, Change, Decide, Forget, LetGo};
+use super::steps::{Adjust, Change, Decide, Forget, Learn, LetGo};
 use super::{Adaptive, Mode, Overrides};
-use crate::algorithm::{Ask, FOREVER, Policy, Verdict, World, with_algorithm};
+use crate::algorithm::{Answer, Ask, FOREVER, Policy, Verdict, World, with_algorithm};
 use crate::store::{Clock, Step, Table, Unavailable};
 
 #[derive(Clone)]
@@ -225,6 +225,25 @@ impl Budget {
     #[inline(never)]
     fn release_slowly(&self, hash: u64, step: LetGo) -> Result<Option<(u64, u64)>, Unavailable> {
         self.update(hash, step)
+    }
+
+    /// Tells a learnt limit how a request ended.
+    pub fn learn(&self, hash: u64, spend: (u64, u64), answer: Answer) {
+        let budget = self;
+        if let Policy::Learnt(limit) = self.policy
+            && (limit.finds_rate || answer.reading.is_some() || self.table.has(hash))
+            && let Ok(rate @ Some(_)) = self.update(
+                hash,
+                Learn {
+                    budget,
+                    limit,
+                    spend,
+                    answer,
+                },
+            )
+        {
+            self.table.publish(None, rate);
+        }
     }
 
     pub fn pause(&self, hash: u64, nanos: u64) -> Result<(), Unavailable> {

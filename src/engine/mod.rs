@@ -2,7 +2,7 @@
 
 mod adaptive;
 mod all_of;
-mod arrival;
+pub mod arrival;
 mod budget;
 pub mod leases;
 mod lenience;
@@ -15,7 +15,6 @@ mod transfer;
 
 pub use adaptive::Adaptive;
 pub use all_of::{Claim, Subject, decide_all};
-pub use arrival::Allowance;
 pub use budget::{Budget, Release};
 pub use overrides::{Mode, Overrides};
 pub use refusals::Refusals;

@@ -1,7 +1,7 @@
 //! What each call does to one key's usage.
 
 use super::Budget;
-use crate::algorithm::{Algorithm, Ask, Permits, Usage, Verdict, decide};
+use crate::algorithm::{Algorithm, Answer, Ask, LearntLimit, Permits, Usage, Verdict, decide};
 use crate::store::Step;
 
 pub struct Decide<'a, A, const FIGURES: bool> {
@@ -89,6 +89,22 @@ impl Step for LetGo {
                 .give_back(usage, 0, self.cost, Some(self.holder));
             (held.saturating_sub(self.cost), in_flight)
         })
+    }
+}
+
+/// For the end of a request, known by its cost and receipt.
+pub struct Learn<'a> {
+    pub budget: &'a Budget,
+    pub limit: LearntLimit,
+    pub spend: (u64, u64),
+    pub answer: Answer,
+}
+
+impl Step for Learn<'_> {
+    type Output = Option<f64>;
+
+    fn run(&self, usage: &mut impl Usage, _: u64) -> Option<f64> {
+        (self.limit).learn(usage, self.budget.clock.now(), self.spend, self.answer)
     }
 }
 

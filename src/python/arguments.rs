@@ -88,7 +88,12 @@ pub struct Patience {
     pub longest_turn: u64,
     /// A dry run: it spends what a real call would, and never sleeps.
     pub rehearses: bool,
+    /// It takes no turn in a leaky bucket until that is near, and so never finds the queue full.
+    pub keeps_out_of_queue: bool,
 }
+
+/// The longest turn that such a one accepts.
+const NEAR_NANOS: u64 = 50_000_000;
 
 impl Patience {
     pub const ENDLESS: Self = Self::up_to(FOREVER);
@@ -98,6 +103,7 @@ impl Patience {
             timeout: nanos,
             longest_turn: nanos,
             rehearses: false,
+            keeps_out_of_queue: false,
         }
     }
 
@@ -127,7 +133,22 @@ impl Patience {
             timeout: if waits && !dry_run { nanos } else { 0 },
             longest_turn: nanos,
             rehearses: dry_run,
+            keeps_out_of_queue: false,
         })
+    }
+
+    /// For a client's request, which waits no longer than `nanos` either.
+    #[pyo3(signature = (nanos, /))]
+    fn for_client(&self, nanos: u64) -> Self {
+        let (timeout, waits) = (self.timeout.min(nanos), self.timeout > 0);
+        Self {
+            timeout,
+            longest_turn: self
+                .longest_turn
+                .min(if waits { NEAR_NANOS } else { nanos }),
+            keeps_out_of_queue: waits,
+            ..*self
+        }
     }
 
     fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(Py<PyAny>, bool)> {

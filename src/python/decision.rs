@@ -215,6 +215,15 @@ impl Decision {
         !verdict.allowed() && (SHORTEST_RECOVERY..200 * lateness).contains(&recovery) && !has_spare
     }
 
+    /// A leaky bucket's refusal of a full queue or a late turn, as one that time will end.
+    fn _as_waitable(&self) -> Self {
+        let mut copy = *self;
+        if copy.verdict.outcome == Outcome::Final && copy.verdict.retry != FOREVER {
+            copy.verdict.outcome = Outcome::Limited;
+        }
+        copy
+    }
+
     #[pyo3(signature = (receipt, /))]
     fn _as_degraded(&self, receipt: u64) -> Self {
         let mut copy = *self;

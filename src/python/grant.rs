@@ -14,7 +14,7 @@ use super::call::{Call, Parts, hand_over};
 use super::counting::Keys;
 use super::decide::{refuse_at_once, take_at_once};
 use super::decision::Decision;
-use super::demand::{Argument, Claims, Demands, Receipts, for_each_cost};
+use super::demand::{Argument, Claims, Demand, Demands, Receipts, for_each_cost};
 use super::hooks::{self, Caller};
 use super::limiter::{Core, bond_of};
 use super::permits::give_back;
@@ -41,6 +41,7 @@ struct Spend {
     receipts: Receipts,
     holds_permits: bool,
     settled: bool,
+    has_waited: bool,
     /// When the call was made that waited for it, if one did.
     made: Option<Instant>,
 }
@@ -80,10 +81,21 @@ impl Grant {
         patience: Patience,
         origin: Option<Py<PyAny>>,
     ) -> PyResult<Bound<'py, Self>> {
+        let demands = Demands::new(Op::Take, &limiter.get().members, key, cost)?;
+        Self::of(limiter, demands, patience, origin)
+    }
+
+    #[inline(always)]
+    pub fn of<'py>(
+        limiter: &Bound<'py, Core>,
+        demands: Demands,
+        patience: Patience,
+        origin: Option<Py<PyAny>>,
+    ) -> PyResult<Bound<'py, Self>> {
         let grant = Self {
             origin: origin.map(|it| Mutex::new(Some(it))),
             limiter: limiter.clone().unbind(),
-            demands: Demands::new(Op::Take, &limiter.get().members, key, cost)?,
+            demands,
             patience,
             spend: Mutex::new(None),
         };
@@ -159,6 +171,7 @@ impl Grant {
             receipts,
             holds_permits: self.limiter.get().holds_permits,
             settled: false,
+            has_waited: false,
             made: None,
         });
         drop(spend);
@@ -218,19 +231,39 @@ impl Grant {
         }
     }
 
-    /// The binding that it was granted on, and a part with its receipt for each member.
-    pub fn spends(&self, py: Python<'_>) -> PyResult<(Py<Binding>, Parts)> {
-        let spent = |spend: &Spend| (spend.binding.clone_ref(py), spend.receipts.clone());
-        let (binding, receipts) = self
-            .spend
+    pub fn demands(&self) -> &[Demand] {
+        &self.demands.0
+    }
+
+    /// The binding that it was granted on, and each member's receipt.
+    pub fn receipts(&self, py: Python<'_>) -> PyResult<(Py<Binding>, Receipts)> {
+        let spent = |spend: &Spend| {
+            (
+                spend.binding.clone_ref(py),
+                Receipts::from_slice(&spend.receipts),
+            )
+        };
+        self.spend
             .lock()
             .as_ref()
             .map(spent)
-            .ok_or_else(not_granted)?;
-        let parts = (self.demands.0.iter().zip(receipts))
-            .map(|(demand, receipt)| demand.part(py, binding.get(), demand.cost, receipt));
-        let parts = parts.collect::<PyResult<_>>()?;
-        Ok((binding, parts))
+            .ok_or_else(not_granted)
+    }
+
+    /// Takes over the spends of a `TAKE` on some of its members, in place of its own on those.
+    pub fn renew(&self, call: &Call, decisions: &Bound<'_, PyList>) -> PyResult<()> {
+        let (binding, mut receipts) = self.receipts(decisions.py())?;
+        for (part, decision) in call.parts.iter().zip(decisions) {
+            if let Some(at) =
+                (binding.get().budgets.iter()).position(|it| it.is(&part.get().budget))
+            {
+                receipts[at] = decision.cast::<Decision>()?.get().verdict.receipt;
+            }
+        }
+        if let Some(spend) = self.spend.lock().as_mut() {
+            spend.receipts = receipts;
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -296,6 +329,11 @@ impl Grant {
     }
 
     #[getter]
+    fn _has_waited(&self) -> bool {
+        (self.spend.lock().as_ref()).is_some_and(|spend| spend.has_waited)
+    }
+
+    #[getter]
     fn _is_held(&self) -> bool {
         (self.spend.lock().as_ref()).is_some_and(|spend| spend.holds_permits)
     }
@@ -349,7 +387,7 @@ impl Grant {
     }
 
     /// As `begin_acquire`.
-    fn _try<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    pub fn _try<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, grant) = (this.py(), this.get());
         let bond = bond_of(grant.limiter.bind(py))?;
         match grant.take(py, &bond.binding)? {
@@ -369,8 +407,8 @@ impl Grant {
     }
 
     /// Takes over the spend of a call that Python waited with.
-    #[pyo3(signature = (call, decisions, /))]
-    fn _fill(&self, call: &Call, decisions: &Bound<'_, PyList>) -> PyResult<()> {
+    #[pyo3(signature = (call, decisions, has_waited, /))]
+    fn _fill(&self, call: &Call, decisions: &Bound<'_, PyList>, has_waited: bool) -> PyResult<()> {
         let receipt = |it: Bound<'_, PyAny>| Ok(it.cast::<Decision>()?.get().verdict.receipt);
         let receipts = decisions.iter().map(receipt).collect::<PyResult<_>>()?;
         let decision = Decision::tightest_in(decisions)?;
@@ -378,7 +416,7 @@ impl Grant {
         let _taken = std::mem::take(&mut *call.custody.lock());
         self.record(decisions.py(), &call.binding, decision, receipts)?;
         if let Some(spend) = self.spend.lock().as_mut() {
-            spend.made = Some(call.made);
+            (spend.made, spend.has_waited) = (Some(call.made), has_waited);
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ mod native {
         leases::Leases,
         limiter::Core,
         message::Message,
-        outbound::{Arrivals, may_be_spent},
+        outbound::{Lane, Trip, read_hints},
         policy::PyPolicy,
         raw::own_hot_methods,
         refusals::PyRefusals,

@@ -7,7 +7,7 @@ use pyo3::types::{PyTuple, PyType};
 use super::arguments::{amount, number, out_of_range, period, wrong_type};
 use super::zones::calendar_of;
 use crate::algorithm::{
-    Bucket, FixedWindow, LARGEST_AMOUNT, MOST_SLICES, Permits, Policy, Quota, Sliding,
+    Bucket, FixedWindow, LARGEST_AMOUNT, LearntLimit, MOST_SLICES, Permits, Policy, Quota, Sliding,
 };
 
 type Any<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -58,6 +58,9 @@ fn policy_of(kind: &str, arguments: &[Bound<'_, PyAny>]) -> PyResult<Policy> {
         }),
         ("concurrency", [limit]) => Policy::Permits(Permits {
             limit: amount("limit", limit)?,
+        }),
+        ("learnt_limit", [finds_rate]) => Policy::Learnt(LearntLimit {
+            finds_rate: finds_rate.extract()?,
         }),
         ("off", [limit]) => Policy::Off {
             limit: amount("limit", limit)?,
@@ -129,6 +132,11 @@ impl PyPolicy {
     #[getter]
     fn must_last(&self) -> bool {
         self.policy.traits().must_last
+    }
+
+    #[getter]
+    fn is_learnt(&self) -> bool {
+        self.policy.traits().is_learnt
     }
 
     #[getter]

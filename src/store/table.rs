@@ -383,7 +383,8 @@ impl Table {
             if left.entries() > 0 {
                 self.add(hash, left.entry, clock)?;
             }
-            Ok(Some(output))
+            // A step that writes several entries at once runs again, now that it can have a ring.
+            Ok((!left.overflowed).then_some(output))
         })?
     }
 

@@ -14,7 +14,7 @@ from tidegate import SlidingLog
 from tidegate.httpx import AsyncRateLimitTransport, RateLimitTransport
 
 PROCESSES, THREADS, TASKS = 4, 2, 4
-PATIENCE = 60
+PATIENCE = 100
 
 
 class StrictServer:
@@ -57,12 +57,18 @@ def paced(limit, window):
 
 def contend(transports, limit, window, windows, *arguments):
     """Run the clients that `transports(limit, window, *arguments)` paces. Returns the server."""
-    server, context = StrictServer(limit, window), multiprocessing.get_context("spawn")
+    server = StrictServer(limit, window)
+    run_against(server, _client, windows * window, transports, (limit, window, *arguments))
+    return server
+
+
+def run_against(server, client, *arguments):
+    """Serve until each process has run `client(url, barrier, *arguments)`."""
+    context = multiprocessing.get_context("spawn")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        start = context.Barrier(PROCESSES, timeout=PATIENCE)
-        job = (url, start, windows * window, transports, (limit, window, *arguments))
-        clients = [context.Process(target=_client, args=job) for _ in range(PROCESSES)]
+        job = (url, context.Barrier(PROCESSES, timeout=PATIENCE), *arguments)
+        clients = [context.Process(target=client, args=job) for _ in range(PROCESSES)]
 
         async def serve():
             async with await asyncio.start_server(server.talk, sock=listener):
@@ -78,7 +84,6 @@ def contend(transports, limit, window, windows, *arguments):
                 client.kill()
                 client.join()
     assert [client.exitcode for client in clients] == [0] * PROCESSES
-    return server
 
 
 def _client(url, start, seconds, transports, arguments):

@@ -18,15 +18,14 @@ from tidegate.requests import RateLimitAdapter
 class Httpx(ExitStack):
     library, module = httpx, tidegate.httpx
 
-    def __init__(self, *limit, **options):
+    def __init__(self, *limit, connections=100, **options):
         super().__init__()
-        transport = self.module.RateLimitTransport(*limit, transport=self.plain(), **options)
+        limits = self.library.Limits(max_connections=connections)
+        plain = self.library.HTTPTransport(verify=False, limits=limits)  # Certificates load slowly.
+        transport = self.module.RateLimitTransport(*limit, transport=plain, **options)
         self.limiter, self.broken = transport.limiter, self.library.TransportError
         client = self.library.Client(transport=transport, follow_redirects=True)
         self.client = self.enter_context(client)
-
-    def plain(self):
-        return self.library.HTTPTransport(verify=False)  # Loading certificates is slow.
 
     def fetch(self, url, body=None):
         """The status, once the whole answer is read. A list is a body that can be sent once."""
@@ -44,9 +43,10 @@ class Httpx(ExitStack):
 
 
 class Requests(Httpx):
-    def __init__(self, *limit, **options):
+    def __init__(self, *limit, connections=100, **options):
         ExitStack.__init__(self)
-        adapter = RateLimitAdapter(*limit, **options)
+        plain = requests.adapters.HTTPAdapter(pool_maxsize=connections, pool_block=True)
+        adapter = RateLimitAdapter(*limit, **{"adapter": plain} | options)
         self.limiter, self.broken = adapter.limiter, requests.ConnectionError
         self.client = self.enter_context(requests.Session())
         self.client.trust_env = False
@@ -96,8 +96,9 @@ class OnALoop(ExitStack):
 class AsyncHttpx(OnALoop):
     library, module = httpx, tidegate.httpx
 
-    def __init__(self, *limit, **options):
-        plain = self.library.AsyncHTTPTransport(verify=False)
+    def __init__(self, *limit, connections=100, **options):
+        limits = self.library.Limits(max_connections=connections)
+        plain = self.library.AsyncHTTPTransport(verify=False, limits=limits)
         transport = self.module.AsyncRateLimitTransport(*limit, transport=plain, **options)
         super().__init__()
         self.limiter, self.broken = transport.limiter, self.library.TransportError
@@ -119,11 +120,12 @@ class AsyncHttpx(OnALoop):
 
 
 class Aiohttp(OnALoop):
-    def __init__(self, *limit, **options):
+    def __init__(self, *limit, connections=100, **options):
         middleware = rate_limit_middleware(*limit, **options)
         super().__init__()
         self.limiter, self.broken = middleware.limiter, aiohttp.ClientConnectionError
-        self.client = self.run(aiohttp.ClientSession, middlewares=[middleware])
+        connector = self.run(aiohttp.TCPConnector, limit=connections)
+        self.client = self.run(aiohttp.ClientSession, connector=connector, middlewares=[middleware])
         self.callback(self.run, self.client.close)
 
     def fetch(self, url, body=None):

@@ -1,6 +1,5 @@
 """What every client promises, against a real server."""
 
-from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
@@ -9,21 +8,6 @@ from tests.support.servers import wait_until
 from tidegate import AllOf, Concurrency, LeakyBucket, RateLimitExceeded, RedisStore, SlidingLog
 
 from .upstream import serving
-
-
-@pytest.fixture
-def later(clock):
-    """Runs a call on a thread, and returns its future once it sleeps on the clock."""
-
-    def start(*call):
-        future = pool.submit(*call)
-        wait_until(lambda: clock._alarms or future.done(), "the call to wait")
-        assert not future.done()
-        return future
-
-    with ThreadPoolExecutor() as pool:
-        yield start
-        clock.advance(10**6)
 
 
 def test_waits_by_default(paced, upstream, clock, later):

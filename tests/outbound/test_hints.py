@@ -3,8 +3,7 @@ from time import process_time
 
 import pytest
 
-from tidegate._native import may_be_spent
-from tidegate._outbound.hints import REFUSING_STATUSES, requested_pause
+from tidegate._native import read_hints
 
 NOW = 1_798_891_200.0  # Saturday 2 January 2027, at noon UTC.
 SPENT = "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: "
@@ -60,6 +59,12 @@ CASES = [
         "anthropic-ratelimit-input-tokens-reset: 2027-01-02T12:00:45Z",
         45,
     ),
+    (
+        200,
+        "x-ratelimit-limit-tokens: 30000\nx-ratelimit-remaining-tokens: 0\n"
+        "x-ratelimit-reset-tokens: 1m0s",
+        1.2,
+    ),
     (200, 'RateLimit: "burst";r=0;t=30', 30),
     (200, "Ratelimit: burst; a=0; w=30; c=2", 30),
     (200, 'RateLimit: "burst";r=0;t=3, "day";r=5;t=900\nRateLimit: "hour";t=70;r=0', 70),
@@ -82,15 +87,38 @@ def pairs(text):
 def test_known_headers(status, text, seconds):
     as_bytes = [(name.encode(), value.encode()) for name, value in pairs(text)]
     for headers in (pairs(text), as_bytes):
-        assert requested_pause(status, headers, NOW) == seconds
-        assert seconds is None or status in REFUSING_STATUSES or may_be_spent(headers)
+        assert read_hints(status, headers, NOW)[0] == pytest.approx(seconds)
 
 
-def test_an_ordinary_answer_is_not_parsed():
-    assert not may_be_spent(pairs("Content-Length: 0\nX-RateLimit-Remaining: 10"))
+def anthropic(what, left):
+    stem = f"anthropic-ratelimit-{what}"
+    return f"{stem}-limit: 9000\n{stem}-remaining: {left}\n{stem}-reset: 2027-01-02T12:00:20Z"
 
 
-def test_mangled_headers_never_raise_and_are_never_overlooked():
+@pytest.mark.parametrize(
+    ("lines", "requests", "tokens"),
+    [
+        (["X-RateLimit-Remaining: 7", "X-RateLimit-Reset: 1798891245"], (7, 45), None),
+        (['RateLimit: "burst";r=9;t=3, "day";r=5;t=900'], (5, 900), None),
+        (["x-ratelimit-remaining-tokens: 80", "x-ratelimit-reset-tokens: 6m0s"], None, (80, 360)),
+        (
+            [
+                anthropic("requests", 49),
+                anthropic("tokens", 8000),
+                anthropic("input-tokens", 7000),
+                anthropic("output-tokens", 1000),
+            ],
+            (49, 20),
+            (7000, 20),
+        ),
+        (["X-RateLimit-Remaining: 7"], None, None),
+    ],
+)
+def test_the_quota_with_the_least_left_is_read(lines, requests, tokens):
+    assert read_hints(200, pairs("\n".join(lines)), NOW) == (None, requests, tokens)
+
+
+def test_mangled_headers_never_raise():
     chance = random.Random(6)
     pieces = [*'0123456789 ;,="\\:+-.TZsm\x00\xff\ud800', "9" * 30, "9" * 400, "GMT", r"\g<9>"]
 
@@ -106,11 +134,10 @@ def test_mangled_headers_never_raise_and_are_never_overlooked():
         lines = pairs(text) + pairs(chance.choice(CASES)[1])
         # Clients strip the space around a value.
         headers = [(mangled(name), mangled(value).strip()) for name, value in lines]
-        pause = requested_pause(status, headers, NOW)
+        pause = read_hints(status, headers, NOW)[0]
         if pause is not None:
             paused += 1
             assert pause >= 0, headers
-            assert status in REFUSING_STATUSES or may_be_spent(headers), headers
     assert 2000 < paused < 18_000
 
 
@@ -121,5 +148,5 @@ def test_huge_headers_take_no_time_to_speak_of(piece):
         text = piece * (size // len(piece)) + "!"
         names = ("RateLimit", "Retry-After", "Date", "X-RateLimit-Reset")
         headers = [*((name, text) for name in names), (text, "0"), ("X-RateLimit-Remaining", "0")]
-        assert requested_pause(429, headers, NOW) is None
+        assert read_hints(429, headers, NOW)[0] is None
     assert process_time() - started < 2

@@ -19,7 +19,6 @@ from yarl import URL
 from tests.support.redis import redis_server
 from tests.support.servers import wait_until
 from tidegate import AllOf, Concurrency, MemoryStore, RedisStore, SlidingLog
-from tidegate._native import Arrivals
 from tidegate.aiohttp import rate_limit_middleware
 from tidegate.httpx import AsyncRateLimitTransport, RateLimitTransport
 from tidegate.requests import RateLimitAdapter
@@ -180,16 +179,6 @@ def test_a_ceiling_counts_from_the_answer(on_redis, request):
     decision = limiter.peek()
     assert decision.remaining == 1
     assert time.monotonic() + decision.reset_after > answered[0] + 3600 - 0.01
-
-
-@pytest.mark.parametrize(("seconds", "moved"), [(0.015, 1000), (0.2, 112), (1.5, 0)])
-def test_slow_answers_cost_at_most_two_percent_and_a_reserve(seconds, moved):
-    limiter = SlidingLog(10, 1)
-    arrivals, count = Arrivals(), 0
-    for key in range(1000):
-        with limiter.hold(key) as grant:
-            count += bool(arrivals.calls_to_move(grant, seconds))
-    assert count == moved
 
 
 def test_four_processes_reach_a_strict_ceiling():

@@ -1,6 +1,7 @@
 """A local server that answers as a test tells it to."""
 
 import threading
+import time
 from collections import deque
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,9 +16,10 @@ class Upstream(ThreadingHTTPServer):
         self.url = f"http://{self.host}"
         #: The path and body of each request.
         self.seen = []
+        self.times = []
         #: The status and headers of the next answers. After them comes 200.
         self.script = deque()
-        #: The body of /slow stops halfway until this is set.
+        #: The body of /slow stops halfway, and /held has no answer, until this is set.
         self.finish = threading.Event()
 
 
@@ -26,10 +28,13 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        self.server.times.append(time.monotonic())
         self.server.seen.append((self.path, self.body()))
         if self.path == "/drop":
             self.close_connection = True
             return
+        if self.path == "/held":
+            self.server.finish.wait()
         self.head(*(self.server.script.popleft() if self.server.script else (200, {})), length=2)
         self.wfile.write(b"o")
         if self.path == "/slow":

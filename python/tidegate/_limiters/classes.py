@@ -277,6 +277,14 @@ class AllOf(Limiter):
         return f"AllOf({', '.join(each)})"
 
 
+class Followed(AllOf):
+    """A limiter with further members that follow it. Its calls count as that limiter's."""
+
+    __slots__ = ("_leader",)
+
+    _leader: Limiter
+
+
 def is_list_of_rates(value: object) -> TypeGuard[Sequence[str]]:
     return isinstance(value, list | tuple) and all(isinstance(it, str) for it in value)
 
@@ -296,7 +304,8 @@ def as_limiter(limit: object, placement: Placement) -> Limiter:
 
 
 def _bind(limiter: Any) -> Binding:
-    return bind(limiter._members, limiter if isinstance(limiter, AllOf) else None)
+    counted = limiter._leader if isinstance(limiter, Followed) else limiter
+    return bind(limiter._members, counted if isinstance(counted, AllOf) else None)
 
 
 install_hooks(bind=_bind, slow_path=slow_path)

@@ -9,7 +9,18 @@ from __future__ import annotations
 from math import inf
 
 from .._base.driver import Driver, in_background, is_cooperative
-from .._native import FOREVER, LIMITED, PAUSED, Decision, Grant, Op, Signal, Ticket, real_nanos
+from .._native import (
+    FOREVER,
+    LIMITED,
+    PAUSED,
+    Decision,
+    Grant,
+    Op,
+    Patience,
+    Signal,
+    Ticket,
+    real_nanos,
+)
 from .._placement.clock import ManualClock
 from .._stores.dispatch import run
 from .._stores.turns import Turn
@@ -27,8 +38,8 @@ _LONGEST_HOLD_UP_SECONDS = 0.11
 class Waiter:
     """One call's wait. Times are nanoseconds on the limiter's clock."""
 
-    def __init__(self, grant: Grant, driver: Driver) -> None:
-        self._grant, self._driver, self._patience = grant, driver, grant._patience
+    def __init__(self, grant: Grant, driver: Driver, patience: Patience | None = None) -> None:
+        self._grant, self._driver, self._patience = grant, driver, patience or grant._patience
         self._call = grant._call()
         self._parts = self._call.parts
         self._clock: ManualClock | None = self._call.binding.clock
@@ -54,7 +65,7 @@ class Waiter:
             waited = real_nanos() - self._slept_since if self._slept_since else None
             if not (decision := self._call.conclude(decisions, waited)):
                 return decision
-            self._grant._fill(self._call, decisions)
+            self._grant._fill(self._call, decisions, waited is not None)
         except BaseException:
             self._grant._abandon(self._call)
             self._leave_queues()
@@ -221,6 +232,8 @@ class Waiter:
         # Real time is read after the answer, so that no sleep is short. A manual clock may have
         # jumped since, and would never make up for it.
         self._decided_at = asked_at if self._clock else self._now()
+        if self._patience.keeps_out_of_queue:
+            return [it._as_waitable() for it in decisions]
         return decisions
 
     async def _sleep(

@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from threading import Thread
-from time import monotonic, time
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
 from .._base.log import logger
 from .._base.types import Cost, Duration, Key
-from .._guarding.arguments import declared_limiter
 from .._guarding.callables import check_plain_function
-from .._limiters.classes import Limiter
-from .._limiters.slow_path import change, enter
-from .._native import Arrivals, Grant, Op, Patience, StoreUnavailable, may_be_spent, to_nanos
+from .._limiters.slow_path import change
+from .._native import Call, Grant, Lane, Op, Patience, StoreUnavailable, Trip, to_nanos
 from .._placement.clock import ManualClock
 from .._placement.members import Placement
-from .._placement.rules import hand_to_client
 from .._stores.dispatch import run
 from .._stores.store import Store
-from .hints import BUSY_STATUSES, REFUSING_STATUSES, requested_pause
+from .departure import TurnedBack, rest, wait
+from .lanes import Lanes, Limit
+from .tokens import Estimate, Meter, estimate
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 
 _HOST: Any = object()
 _DEFAULT_PORTS = (None, 80, 443)
-#: Of the pause, from a second, after a 429 that gives no time.
-_MOST_DOUBLINGS = 6
+_BUSY_STATUSES = (429, 503)
+#: After a 429 that gives no time: the first wait, its growth, and the longest.
+_PAUSES = (1.0, 2, 64.0)
+#: With a learnt limit, which slows the other calls, only the refused one waits.
+_RESTS = (0.25, 4, 64.0)
+_NO_BUDGET = 10**9
 
 
 class ClientOptions(TypedDict, Generic[Request], total=False):
@@ -41,6 +43,7 @@ class ClientOptions(TypedDict, Generic[Request], total=False):
     per: Duration
     key: Key | Callable[[Request], Key]
     cost: Cost | Callable[[Request], Cost]
+    tokens: Limit
     wait: bool | Duration
     max_pause: Duration
     retries: int
@@ -54,13 +57,14 @@ class Pacer(ABC, Generic[Request, Response]):
 
     def __init__(
         self,
-        limit: Limiter | str | None,
+        limit: Limit | Callable[[Request], Limit],
         *,
         rate: float | None = None,
         capacity: int | None = None,
         per: Duration | None = None,
         key: Key | Callable[[Request], Key] = _HOST,
         cost: Cost | Callable[[Request], Cost] = 1,
+        tokens: Limit = None,
         wait: bool | Duration = True,
         max_pause: Duration = 300,
         retries: int = 0,
@@ -69,7 +73,6 @@ class Pacer(ABC, Generic[Request, Response]):
         clock: ManualClock | None = None,
     ) -> None:
         placement = Placement.given(name, store, clock)
-        limiter = declared_limiter(limit, rate, capacity, per, placement)
         self._key = self.host_of if key is _HOST else key
         self._cost = cost
         self._patience = Patience(wait)
@@ -77,12 +80,15 @@ class Pacer(ABC, Generic[Request, Response]):
         self._retries = _checked_retries(retries)
         check_plain_function("key", key)
         check_plain_function("cost", cost)
+        bucket = rate, capacity, per
+        if limit is None and bucket == (None, None, None) and cost != 1:
+            raise TypeError("cost needs a limit: a learnt one counts requests")
+        self._lanes = Lanes(limit, bucket, tokens, placement, self._patience, self._max_pause)
         # This checks a fixed key and cost, and spends nothing.
-        limiter.hold(None if callable(self._key) else self._key, 1 if callable(cost) else cost)
-        hand_to_client(limiter._members, placement)
-        self.limiter = limiter
-        self._holds_permits = limiter._holds_permits
-        self._arrivals = Arrivals()
+        if not self._lanes.choose:
+            fixed_key = None if callable(self._key) else self._key
+            self._lanes.usual.trip(fixed_key, 1 if callable(cost) else cost, 0)
+        self.limiter = self._lanes.limiter
 
     @staticmethod
     @abstractmethod
@@ -94,41 +100,66 @@ class Pacer(ABC, Generic[Request, Response]):
         """The status, and the headers as pairs."""
 
     @abstractmethod
+    def body_of(self, request: Request) -> bytes | str | None:
+        """None if it has none, or it is a stream."""
+
+    @abstractmethod
     def can_resend(self, request: Request) -> bool:
         """Whether the body is still there to send."""
+
+    @abstractmethod
+    def send(self, request: Request, inner: Any, trip: Trip, setbacks: int) -> Any:
+        """Send it, and have a trip that is stale renewed as it leaves. Async if `driver` is."""
 
     @abstractmethod
     async def discard(self, response: Response) -> None:
         """Close a response that the caller will not see."""
 
     @abstractmethod
-    def hand_over(self, grant: Grant, response: Response) -> bool:
-        """Have the end of the body give back the permits. False if it has already ended."""
+    def hand_over(self, response: Response, grant: Grant, meter: Meter | None) -> bool:
+        """Have the body feed the meter, and its end give back permits. False if it has ended."""
+
+    def ask_for_plain_body(self, request: Request) -> None:
+        """For a client that would give the meter a compressed one."""
 
     def hidden_resends(self, response: Response) -> int:
         """How often the wrapped client sent the request again of its own accord."""
         return 0
 
-    async def exchange(self, request: Request, send: Callable[[Request], Any]) -> Response:
-        """Wait for the limit, send, and heed the answer. `send` is async if `driver` is."""
+    async def exchange(self, request: Request, inner: Any) -> Response:
+        """Wait for the limit, send with `inner`, and heed the answer."""
         key = self._key(request) if callable(self._key) else self._key
         cost = self._cost(request) if callable(self._cost) else self._cost
-        driver, retries = self.driver, self._retries
+        lanes, driver, retries, setbacks = self._lanes, self.driver, self._retries, 0
+        lane = lanes.lane_for(lanes.choose(request)) if lanes.choose else lanes.usual
+        counts_tokens = lanes.most_tokens is not None or lane.has_heard_of_tokens
+        guess = self._estimate(request) if counts_tokens else None
         while True:
-            grant = self.limiter.hold(key, cost, timeout=self._patience)
-            if (unmet := grant._try()) is not None:
-                await enter(driver, unmet)
-            owes_permits, response = self._holds_permits, None
+            trip = lane.trip(key, cost, sum(guess) if guess else 0)
+            grant, response, is_handed_over = trip.grant, None, False
             try:
-                sent_at = monotonic()
-                response = await send(request) if driver is AWAITING else send(request)
-                pause = await self._heed(response, grant, key, monotonic() - sent_at, retries)
-                if not (retries and self._resends(request, response, grant, pause)):
-                    owes_permits = owes_permits and not self.hand_over(grant, response)
+                if (unmet := trip.begin()) is not None:
+                    await wait(driver, trip, unmet, setbacks)
+                sent = self.send(request, inner, trip, setbacks)
+                response = await sent if driver is AWAITING else sent
+                status, headers = self.head_of(response)
+                advice, rests = trip.heed(status, headers), None
+                meter = await self._meter(trip, guess, status) if guess else None
+                if (resends := self.hidden_resends(response)) and (call := trip.charge(False)):
+                    await send_changes(driver, [call] * resends)
+                if advice:
+                    rests = await self._follow(advice, lane, key, status, retries)
+                if rests is None or trip.is_free or not self.can_resend(request):
+                    if meter or grant._is_held:
+                        is_handed_over = self.hand_over(response, grant, meter)
                     answer: Response = response
                     response = None
                     return answer
-            except Exception as error:
+            except TurnedBack:
+                setbacks += 1
+                continue
+            except BaseException as error:
+                trip.heed(0, ())
                 grant._note_error(type(error))
                 raise
             finally:
@@ -136,48 +167,59 @@ class Pacer(ABC, Generic[Request, Response]):
                     if response is not None:
                         await self.discard(response)
                 finally:
-                    if owes_permits and (call := grant._leave()):
+                    if not is_handed_over and (call := grant._leave()):
                         await run(driver, call)
             retries -= 1
+            await rest(driver, rests, lane.whole._binding().clock)
 
-    async def _heed(
-        self, response: Response, grant: Grant, key: Key, seconds: float, retries_left: int
+    def _estimate(self, request: Request) -> Estimate | None:
+        most = self._lanes.most_tokens
+        guess = estimate(self.body_of(request), _NO_BUDGET if most is None else most)
+        if guess and most is not None:
+            self.ask_for_plain_body(request)
+        return guess
+
+    async def _meter(self, trip: Trip, guess: Estimate, status: int) -> Meter | None:
+        meter = Meter(spend, guess) if (spend := trip.charge(True)) else None
+        if meter and status >= 300:  # No model has run.
+            await send_changes(self.driver, meter.settle(0))
+            return None
+        return meter
+
+    async def _follow(
+        self,
+        advice: tuple[float | None, float, list[Call]],
+        lane: Lane,
+        key: Key,
+        status: int,
+        retries: int,
     ) -> float | None:
-        """Bring the limiter in line with an answer. Returns the pause that it asks for."""
-        status, headers = self.head_of(response)
-        pause = None
-        try:
-            if status in REFUSING_STATUSES or may_be_spent(headers):
-                pause = requested_pause(status, headers, time())
-                if pause is None and status == 429 and retries_left:
-                    pause = 2.0 ** min(self._retries - retries_left, _MOST_DOUBLINGS)
-                if pause and self._max_pause:
-                    await self._pause(key, min(pause, self._max_pause), status)
-            if resends := self.hidden_resends(response):
-                await self._charge_again(grant, resends)
-            await change(self.driver, self._arrivals.calls_to_move(grant, seconds))
-        except StoreUnavailable:
-            return None  # The answer is not lost for this. The next request meets the outage.
-        return pause
+        """Returns how long this call should rest before it is sent again, or None not to be."""
+        asked, pause, calls = advice
+        limiter, rests = lane.whole._leader, 0.0
+        if asked is None and status == 429 and retries:
+            is_learnt = limiter._policies[0].is_learnt
+            first, growth, longest = _RESTS if is_learnt else _PAUSES
+            asked = min(first * growth ** min(self._retries - retries, 9), longest)
+            pause, rests = (0.0, asked) if is_learnt else (min(asked, self._max_pause), 0.0)
+        if pause:
+            logger().info("%r pauses a key for %.6g s after a %d", limiter, pause, status)
+            calls.insert(0, limiter._call(Op.PAUSE, key, 1, to_nanos("seconds", pause)))
+        if not await send_changes(self.driver, calls):
+            return None
+        # If the whole pause would not be sat out, the caller is better served by the answer.
+        longest = min(self._max_pause, self._patience.timeout / 1e9)
+        is_resent = retries and status in _BUSY_STATUSES and asked is not None and asked <= longest
+        return rests if is_resent else None
 
-    async def _pause(self, key: Key, seconds: float, status: int) -> None:
-        logger().info("%r pauses a key for %.6g s after a %d", self.limiter, seconds, status)
-        await run(self.driver, self.limiter._call(Op.PAUSE, key, 1, to_nanos("seconds", seconds)))
 
-    async def _charge_again(self, grant: Grant, times: int) -> None:
-        call = grant._call()
-        parts = [part for part in call.parts if not part.budget.policy.holds_permits]
-        await change(self.driver, [call.replace(Op.CHARGE, parts)] * times)
-
-    def _resends(
-        self, request: Request, response: Response, grant: Grant, pause: float | None
-    ) -> bool:
-        """If the whole pause would not be sat out, the caller is better served by the answer."""
-        if pause is None or self.head_of(response)[0] not in BUSY_STATUSES:
-            return False
-        is_free = not any(part.cost for part in grant._call().parts)  # That would pass a pause.
-        longest = 0 if is_free else min(self._max_pause, self._patience.timeout / 1e9)
-        return pause <= longest and self.can_resend(request)
+async def send_changes(driver: Driver, calls: Iterable[Call]) -> bool:
+    """False in an outage. An answer is not lost for that: the next request meets it."""
+    try:
+        await change(driver, calls)
+    except StoreUnavailable:
+        return False
+    return True
 
 
 def host_key(host: str, port: int | None) -> str:

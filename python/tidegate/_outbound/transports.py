@@ -2,47 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from .._base.driver import AWAITING, BLOCKING, Driver, finish
-from .._limiters.classes import Limiter
-from .._native import Grant
-from .pacer import ClientOptions, Pacer, Request, Response, host_key, leave_without_blocking
+from .._native import Grant, Trip
+from .departure import renew
+from .lanes import Limit
+from .pacer import ClientOptions, Pacer, Request, Response, host_key, send_changes
+from .streams import HeldStream
+from .tokens import Meter
 
 Inner = TypeVar("Inner")
 
+_HTTP2_LEAVES = "http2.send_request_headers.started"
+_LEAVES = ("http11.send_request_headers.started", _HTTP2_LEAVES)
 
-class HeldStream:
-    """A response body that gives back permits when it is closed, or failing that dropped."""
 
-    def __init__(self, stream: Any, grant: Grant) -> None:
-        self._stream = stream
-        self._grant = grant
+class _Trace:
+    """httpcore's `trace` extension for one request, in front of any that the caller gave."""
 
-    def __iter__(self) -> Iterator[bytes]:
-        chunks: Iterator[bytes] = iter(self._stream)
-        return chunks
+    __slots__ = ("extensions", "setbacks", "theirs", "trip")
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks: AsyncIterator[bytes] = aiter(self._stream)
-        return chunks
+    def __init__(self, extensions: dict[str, Any], trip: Trip, setbacks: int) -> None:
+        self.extensions, self.trip, self.setbacks = extensions, trip, setbacks
+        self.theirs = extensions.get("trace")
 
-    def close(self) -> None:
-        try:
-            self._stream.close()
-        finally:
-            self._grant.__exit__(None, None, None)
+    def notice(self, event: str, info: dict[str, Any]) -> None:
+        if rest := self._leave(BLOCKING, event, info):
+            finish(rest)
+        if self.theirs:
+            self.theirs(event, info)
 
-    async def aclose(self) -> None:
-        try:
-            await self._stream.aclose()
-        finally:
-            await self._grant.__aexit__(None, None, None)
+    async def notice_async(self, event: str, info: dict[str, Any]) -> None:
+        if rest := self._leave(AWAITING, event, info):
+            await rest
+        if self.theirs:
+            await self.theirs(event, info)
 
-    def __del__(self) -> None:
-        leave_without_blocking(self._grant)
+    def _leave(self, driver: Driver, event: str, info: dict[str, Any]) -> Any:
+        if event not in _LEAVES or info["request"].method == b"CONNECT":
+            return None
+        self.extensions["trace"] = self.theirs
+        if not (stale := self.trip.stale()):
+            return None
+        if event == _HTTP2_LEAVES:
+            # Its stream's number is chosen but not yet taken, so no other request may get ahead.
+            return renew(BLOCKING, self.trip, stale, None)
+        return renew(driver, self.trip, stale, self.setbacks)
 
 
 class _SyncPacer(Pacer[Any, Any]):
@@ -58,21 +66,46 @@ class _SyncPacer(Pacer[Any, Any]):
     def head_of(self, response: Any) -> tuple[int, list[tuple[bytes, bytes]]]:
         return response.status_code, response.headers.raw
 
+    def body_of(self, request: Any) -> bytes | None:
+        return request.read() if self.can_resend(request) else None
+
     def can_resend(self, request: Any) -> bool:
         return isinstance(request.stream, self.bytes_in_memory)
+
+    def ask_for_plain_body(self, request: Any) -> None:
+        request.headers["Accept-Encoding"] = "identity"
+
+    def send(self, request: Any, inner: Any, trip: Trip, setbacks: int) -> Any:
+        theirs = request.extensions
+        request.extensions = own = {**theirs}
+        own["trace"] = _Trace(own, trip, setbacks).notice
+        try:
+            return inner.handle_request(request)
+        finally:
+            request.extensions, own["trace"] = theirs, theirs.get("trace")
 
     async def discard(self, response: Any) -> None:
         response.close()
 
-    def hand_over(self, grant: Grant, response: Any) -> bool:
-        if response.is_closed:
-            return False
-        response.stream = self.held_stream(response.stream, grant)
-        return True
+    def hand_over(self, response: Any, grant: Grant, meter: Meter | None) -> bool:
+        if not response.is_closed:
+            response.stream = self.held_stream(response.stream, grant, meter)
+        elif meter:
+            finish(send_changes(BLOCKING, meter.feed(response.content)))
+        return not response.is_closed
 
 
 class _AsyncPacer(_SyncPacer):
     driver = AWAITING
+
+    async def send(self, request: Any, inner: Any, trip: Trip, setbacks: int) -> Any:
+        theirs = request.extensions
+        request.extensions = own = {**theirs}
+        own["trace"] = _Trace(own, trip, setbacks).notice_async
+        try:
+            return await inner.handle_async_request(request)
+        finally:
+            request.extensions, own["trace"] = theirs, theirs.get("trace")
 
     async def discard(self, response: Any) -> None:
         await response.aclose()
@@ -87,7 +120,7 @@ class _Transport(Generic[Request, Response, Inner]):
 
     def __init__(
         self,
-        limit: Limiter | str | None = None,
+        limit: Limit | Callable[[Request], Limit] = None,
         *,
         transport: Inner | None = None,
         **options: Unpack[ClientOptions[Request]],
@@ -116,7 +149,7 @@ class SyncTransport(_Transport[Request, Response, Inner]):
 
     def handle_request(self, request: Request) -> Response:
         self._check(request)
-        response: Response = finish(self._pacer.exchange(request, self._inner.handle_request))
+        response: Response = finish(self._pacer.exchange(request, self._inner))
         return response
 
     def close(self) -> None:
@@ -135,7 +168,7 @@ class AsyncTransport(_Transport[Request, Response, Inner]):
 
     async def handle_async_request(self, request: Request) -> Response:
         self._check(request)
-        response: Response = await self._pacer.exchange(request, self._inner.handle_async_request)
+        response: Response = await self._pacer.exchange(request, self._inner)
         return response
 
     async def aclose(self) -> None:

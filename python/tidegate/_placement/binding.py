@@ -18,10 +18,11 @@ _tallies: WeakKeyDictionary[object, Owner] = WeakKeyDictionary()
 
 
 def bind(members: Members, all_of: object | None) -> Binding:
-    """`all_of` is the limiter, if it has counts apart from its members'."""
+    """`all_of` is the limiter that calls are counted under, if not the first member."""
     sandbox = PROCESS.sandbox
     budgets, tables, stores = zip(*(_budget(member) for _, member in members), strict=True)
     reaches_others = [not isinstance(store, MemoryStore) for store in stores]
+    members = [it for it in members if not it[1].notes.follows]
     if all_of is None:
         tally = tables[0]
     elif all(reaches_others) and all(member.placement.name for _, member in members):
@@ -50,11 +51,12 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
     policy, placement, sandbox = member.policy, member.placement, PROCESS.sandbox
     clock = placement.clock or (sandbox.clock if sandbox else None)
     notes = member.notes._replace(is_automatic=placement.automatic)
-    filing = Filing(
-        member.identity, placement.name, policy, clock is not None, notes, member.routes
-    )
+    listed_as = None if notes.follows else placement.name
+    filing = Filing(member.identity, listed_as, policy, clock is not None, notes, member.routes)
 
     def budget_on(table: Table, url: str = "", **more: Any) -> Budget:
+        if notes.follows and not _stand_in():  # It is switched with the limit that it goes with.
+            url = getattr(placement.home, "_url", "")
         marks = marks_of(placement.name, policy, url) if placement.name else None
         if notes.adapts_from and policy.holds_permits:
             name = placement.name or filing.identity

@@ -109,7 +109,9 @@ class Member:
         """A limit that adapts measures what this server sees, so it stays on this host."""
         store = self.placement.home
         is_far = store is not None and not isinstance(store, LocalStore)
-        return SERVER_STORE if is_far and self.notes.adapts_from else store
+        return (
+            SERVER_STORE if is_far and (self.notes.adapts_from or self.policy.is_learnt) else store
+        )
 
     @property
     def identity(self) -> str:
@@ -125,7 +127,8 @@ class Member:
     def _identity_as(self, name: str) -> str:
         # A manual clock's readings mean nothing on the system clock.
         clock = ":manual" if self.placement.clock else ""
-        return f"{self.policy.shape}{':adaptive' if self.notes.adapts_from else ''}{clock}/{name}"
+        kind = ":adaptive" if self.notes.adapts_from else self.notes.follows
+        return f"{self.policy.shape}{kind}{clock}/{name}"
 
     def __repr__(self) -> str:
         policy = policy_repr(self.policy, self.notes)

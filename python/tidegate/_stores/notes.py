@@ -28,6 +28,8 @@ class Notes(NamedTuple):
     adapts_from: int = 0
     #: An entry that stands for a `LoadShedMiddleware`.
     sheds: bool = False
+    #: For a learnt limit that goes with another and is not listed: "requests" or "tokens".
+    follows: str = ""
     is_automatic: bool = False
     #: For a stand-in: the URL of the store that has the limit, with no login.
     store: str = ""

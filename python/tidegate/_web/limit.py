@@ -11,6 +11,7 @@ from .._base.driver import Driver
 from .._base.types import Cost, Key
 from .._guarding.arguments import declared_limiter
 from .._guarding.callables import check_plain_function
+from .._guarding.choices import Choices
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter, as_limiter
 from .._native import Decision, Grant, Patience
@@ -20,7 +21,6 @@ from .._placement.names import Site
 from .._placement.rules import hand_to_web, place_of_choices
 from .._placement.words import target_text
 from .._stores.notes import Notes
-from .choices import Choices
 from .frameworks import Framework
 from .keys import (
     client_ip,

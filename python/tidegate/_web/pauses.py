@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from .._base.driver import Driver
 from .._base.types import Key
+from .._guarding.choices import Choices
 from .._limiters.classes import Limiter
 from .._native import PAUSED, Decision, Op
 from .._placement.known_keys import ANYBODY
 from .._stores.dispatch import run
-from .choices import Choices
 
 _TRUSTED_SECONDS = 0.25
 

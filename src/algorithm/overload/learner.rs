@@ -37,8 +37,6 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub const WORDS: usize = 10;
-
     pub fn new(limit: f64, baseline: f64, now: f64) -> Self {
         let rounds_to_probe = if baseline > 0.0 { ROUNDS_A_PROBE } else { 0.0 };
         Self {
@@ -50,7 +48,7 @@ impl Learner {
         }
     }
 
-    pub fn words(&mut self) -> [&mut f64; Self::WORDS] {
+    pub fn words(&mut self) -> [&mut f64; 10] {
         [
             &mut self.limit,
             &mut self.baseline,

@@ -1,4 +1,4 @@
-"""The limiters that a web limit's callable returns."""
+"""The limiters that a `limit` callable returns."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ class Choices:
     The state is in the store under that name, so forgetting a limiter here loses nothing.
     """
 
-    def __init__(self, place: Placement, annotate: Callable[[Limiter], None]) -> None:
+    def __init__(self, place: Placement, annotate: Callable[[Limiter], None] | None = None) -> None:
         self._place, self._annotate = place, annotate
         self._known: dict[object, Limiter] = {}
 
@@ -37,7 +37,8 @@ class Choices:
         if limiter is None:
             limiter = as_limiter(limit, Placement())
             limiter = limiter._of(as_choice(limiter._members, self._place))
-            self._annotate(limiter)
+            if self._annotate:
+                self._annotate(limiter)
             if len(self._known) >= _MOST_CHOICES:
                 self._known.clear()
             self._known[shape] = limiter
