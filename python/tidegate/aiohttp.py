@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Unpack
 
@@ -39,7 +39,7 @@ class Middleware(Pacer[ClientRequest, ClientResponse]):
         url = request.url
         return host_key((url.raw_host or "").lower(), url.explicit_port)
 
-    def head_of(self, response: ClientResponse) -> tuple[int, Collection[tuple[bytes, bytes]]]:
+    def head_of(self, response: ClientResponse) -> tuple[int, Iterable[tuple[bytes, bytes]]]:
         return response.status, response.raw_headers
 
     def body_of(self, request: ClientRequest) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import Any, Unpack
@@ -80,10 +80,11 @@ class _Pacer(Pacer[PreparedRequest, Response]):
     def host_of(request: PreparedRequest) -> str:
         return _host_of_authority((request.url or "").partition("//")[2].partition("/")[0])
 
-    def head_of(self, response: Response) -> tuple[int, Collection[tuple[str, str]]]:
-        return response.status_code, [*response.headers.lower_items()]
+    def head_of(self, response: Response) -> tuple[int, Iterable[tuple[str, str]]]:
+        return response.status_code, response.headers.lower_items()
 
-    def hidden_resends(self, response: Response) -> int:
+    @staticmethod
+    def hidden_resends(response: Response) -> int:
         retries = getattr(response.raw, "retries", None)
         return len(retries.history) if retries else 0
 

@@ -2,17 +2,25 @@
 //!
 //! Each count is the top of a float, which keeps eleven digits. Every time is when they are forgotten.
 
+use bytemuck::Pod;
+
 use super::{Entry, Usage};
 
 const DROPPED_BITS: u32 = 16;
 
+/// For a struct of nothing but floats.
+#[inline(always)]
+pub fn of(numbers: &mut impl Pod) -> &mut [f64] {
+    bytemuck::cast_slice_mut(std::slice::from_mut(numbers))
+}
+
 /// When they are forgotten. None, with `words` untouched, if they are not all there.
 #[inline(always)]
-pub fn read(usage: &impl Usage, now: u64, words: &mut [&mut f64]) -> Option<u64> {
+pub fn read(usage: &impl Usage, now: u64, words: &mut [f64]) -> Option<u64> {
     let until = usage.newest().time;
     (usage.entries() == words.len() && until > now).then(|| {
         for (at, word) in words.iter_mut().enumerate() {
-            **word = number_in(usage.get(at));
+            *word = number_in(usage.get(at));
         }
         until
     })
@@ -27,7 +35,7 @@ pub fn number_in(entry: Entry) -> f64 {
 
 /// False if there is no room.
 #[inline(always)]
-pub fn write(usage: &mut impl Usage, until: u64, words: &[&mut f64]) -> bool {
+pub fn write(usage: &mut impl Usage, until: u64, words: &[f64]) -> bool {
     words.iter().enumerate().all(|(at, word)| {
         let entry = Entry {
             time: until,

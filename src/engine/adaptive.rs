@@ -36,9 +36,9 @@ impl<F: Fn(&mut Learner)> Step for Learn<F> {
     fn run(&self, usage: &mut impl Usage, _: u64) -> f64 {
         let Self(now, first_limit, change) = self;
         let mut learner = Learner::new(*first_limit, 0.0, 0.0);
-        words::read(usage, *now, &mut learner.words());
+        words::read(usage, *now, words::of(&mut learner));
         change(&mut learner);
-        words::write(usage, now + MEMORY_NANOS, &learner.words());
+        words::write(usage, now + MEMORY_NANOS, words::of(&mut learner));
         learner.limit
     }
 }

@@ -8,7 +8,7 @@
 use crate::algorithm::Policy;
 
 /// The share of a ceiling that may be given up in the long run.
-const SHARE: f64 = 0.02;
+const SHARE: f64 = 0.01;
 /// The share of one window's budget that can be saved up, for first requests and slow spells.
 const RESERVE: f64 = 0.25;
 /// An answer that takes longer says little about when the request arrived.
@@ -32,7 +32,7 @@ impl Allowance {
 
 /// In seconds.
 pub fn margin(policy: &Policy) -> f64 {
-    (0.75 * SHARE * policy.period() as f64 / 1e9).min(SLOWEST_SECONDS)
+    (SHARE * policy.period() as f64 / 1e9).min(SLOWEST_SECONDS)
 }
 
 /// How long after its spend a request may leave, with the spend still standing for that moment.
@@ -52,14 +52,14 @@ mod tests {
     use crate::algorithm::Sliding;
 
     #[test]
-    fn slow_answers_cost_at_most_two_percent_and_a_reserve() {
+    fn slow_answers_cost_at_most_one_percent_and_a_reserve() {
         let policy = Policy::Sliding(Sliding::log(10, 1_000_000_000));
-        let moved = [0.015, 0.2, 1.5].map(|seconds| {
+        let moved = [0.005, 0.2, 1.5].map(|seconds| {
             let mut allowance = Allowance::default();
             (0..1000)
                 .filter(|_| allowance.pay(&policy, 1, seconds))
                 .count()
         });
-        assert_eq!(moved, [1000, 112, 0]);
+        assert_eq!(moved, [1000, 62, 0]);
     }
 }

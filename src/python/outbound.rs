@@ -34,6 +34,8 @@ pub struct Lane {
     roles: Vec<Role>,
     patience: Patience,
     longest_pause: f64,
+    /// A spend of tokens must stay where it is until it is settled, so none is moved to its answer.
+    always_leaves_margin: bool,
     arrivals: Mutex<Arrivals>,
 }
 
@@ -62,6 +64,8 @@ impl Lane {
             false => Role::Requests,
         };
         let roles: Vec<_> = counts_tokens.iter().enumerate().map(role).collect();
+        let always_leaves_margin = (roles.iter().zip(&whole.get().members))
+            .any(|(role, it)| *role == Role::Tokens && it.traits.is_ceiling);
         let arrivals = Arrivals {
             allowances: vec![Allowance::default(); roles.len()],
             are_slow: false,
@@ -73,6 +77,7 @@ impl Lane {
             roles,
             patience: *patience,
             longest_pause,
+            always_leaves_margin,
             arrivals: Mutex::new(arrivals),
         }
     }
@@ -202,13 +207,11 @@ impl Trip {
     /// How long a request that has waited for a ceiling should wait further, in seconds.
     fn margin(&self, py: Python<'_>) -> PyResult<f64> {
         let (lane, (binding, _)) = (self.lane.get(), self.grant.get().receipts(py)?);
-        let are_slow = lane.arrivals.lock().are_slow;
-        let margins = lane.roles.iter().enumerate().filter_map(|(at, role)| {
-            let budget = binding.get().budget(at);
-            let applies =
-                budget.policy.traits().is_ceiling && matches!(budget.clock, Clock::System);
-            (applies && (are_slow || *role == Role::Tokens)).then(|| margin(&budget.policy))
-        });
+        let is_due = lane.always_leaves_margin || lane.arrivals.lock().are_slow;
+        let budgets = binding.get().budgets.iter().map(|it| &it.get().local);
+        let ceilings =
+            budgets.filter(|it| it.policy.traits().is_ceiling && matches!(it.clock, Clock::System));
+        let margins = ceilings.filter(|_| is_due).map(|it| margin(&it.policy));
         Ok(margins.reduce(f64::min).unwrap_or(0.0))
     }
 
@@ -289,6 +292,7 @@ impl Trip {
             } else if budget.policy.traits().is_ceiling
                 && matches!(budget.clock, Clock::System)
                 && (role, claim.cost > 0, status > 0) == (Role::Cost, true, true)
+                && !lane.always_leaves_margin
             {
                 let seconds = budget.clock.now().saturating_sub(granted) as f64 / 1e9;
                 let is_moved = (lane.arrivals.lock().allowances[demand.member]).pay(

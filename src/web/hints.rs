@@ -3,6 +3,7 @@
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
+use memchr::{memchr_iter, memchr2_iter};
 use smallvec::SmallVec;
 
 use crate::algorithm::Reading;
@@ -79,18 +80,24 @@ fn moment(text: &str) -> Option<f64> {
 
 /// What comes before and after `word` in a name such as `x-ratelimit-remaining-tokens`.
 fn around<'a>(name: &'a str, word: &str) -> Option<(&'a str, &'a str)> {
-    let at = (0..name.len()).find(|at| name.as_bytes()[*at..].starts_with(word.as_bytes()))?;
-    let before = &name[..at];
-    let is_quota = before.contains("ratelimit-") || before.contains("rate-limit-");
-    is_quota.then(|| (before, &name[at + word.len()..]))
+    let ends = memchr_iter(b'-', name.as_bytes()).map(|dash| dash + 1);
+    let (mut is_quota, mut words) = (false, ends.map(|end| name.split_at(end)));
+    words.find_map(|(before, rest)| {
+        is_quota |= before.ends_with("ratelimit-") || before.ends_with("rate-limit-");
+        Some((before, rest.strip_prefix(word).filter(|_| is_quota)?))
+    })
 }
 
 impl Fields {
     #[inline]
     pub fn is_hint(name: &[u8]) -> bool {
-        let is = |it: &str| name.eq_ignore_ascii_case(it.as_bytes());
-        (["date", "age", "retry-after", "retry-after-ms"].into_iter()).any(is)
-            || (name.windows(5)).any(|it| it[0] | 32 == b'l' && it.eq_ignore_ascii_case(b"limit"))
+        let is = |name: &[u8], word: &str| name.eq_ignore_ascii_case(word.as_bytes());
+        let has_limit_at = |at: usize| name.get(at..at + 5).is_some_and(|it| is(it, "limit"));
+        is(name, "date")
+            || is(name, "age")
+            || is(name, "retry-after")
+            || is(name, "retry-after-ms")
+            || name.len() >= "ratelimit".len() && memchr2_iter(b'l', b'L', name).any(has_limit_at)
     }
 
     pub fn add(&mut self, name: &[u8], value: &[u8]) {

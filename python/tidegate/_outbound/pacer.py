@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from threading import Thread
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
@@ -54,6 +54,8 @@ class ClientOptions(TypedDict, Generic[Request], total=False):
 
 class Pacer(ABC, Generic[Request, Response]):
     driver: ClassVar[Driver]
+    #: How often the wrapped client sent a request again of its own accord, if it ever does.
+    hidden_resends: Callable[[Any], int] | None = None
 
     def __init__(
         self,
@@ -96,7 +98,7 @@ class Pacer(ABC, Generic[Request, Response]):
         """The default key, from `host_key`."""
 
     @abstractmethod
-    def head_of(self, response: Response) -> tuple[int, Collection[tuple[Any, Any]]]:
+    def head_of(self, response: Response) -> tuple[int, Iterable[tuple[Any, Any]]]:
         """The status, and the headers as pairs."""
 
     @abstractmethod
@@ -122,10 +124,6 @@ class Pacer(ABC, Generic[Request, Response]):
     def ask_for_plain_body(self, request: Request) -> None:
         """For a client that would give the meter a compressed one."""
 
-    def hidden_resends(self, response: Response) -> int:
-        """How often the wrapped client sent the request again of its own accord."""
-        return 0
-
     async def exchange(self, request: Request, inner: Any) -> Response:
         """Wait for the limit, send with `inner`, and heed the answer."""
         key = self._key(request) if callable(self._key) else self._key
@@ -136,7 +134,7 @@ class Pacer(ABC, Generic[Request, Response]):
         guess = self._estimate(request) if counts_tokens else None
         while True:
             trip = lane.trip(key, cost, sum(guess) if guess else 0)
-            grant, response, is_handed_over = trip.grant, None, False
+            grant, response, is_held = trip.grant, None, True
             try:
                 if (unmet := trip.begin()) is not None:
                     await wait(driver, trip, unmet, setbacks)
@@ -145,13 +143,14 @@ class Pacer(ABC, Generic[Request, Response]):
                 status, headers = self.head_of(response)
                 advice, rests = trip.heed(status, headers), None
                 meter = await self._meter(trip, guess, status) if guess else None
-                if (resends := self.hidden_resends(response)) and (call := trip.charge(False)):
-                    await send_changes(driver, [call] * resends)
+                if self.hidden_resends and (resends := self.hidden_resends(response)):
+                    await send_changes(driver, filter(None, [trip.charge(False)] * resends))
                 if advice:
                     rests = await self._follow(advice, lane, key, status, retries)
                 if rests is None or trip.is_free or not self.can_resend(request):
-                    if meter or grant._is_held:
-                        is_handed_over = self.hand_over(response, grant, meter)
+                    is_held = grant._is_held
+                    if meter or is_held:
+                        is_held &= not self.hand_over(response, grant, meter)
                     answer: Response = response
                     response = None
                     return answer
@@ -167,7 +166,7 @@ class Pacer(ABC, Generic[Request, Response]):
                     if response is not None:
                         await self.discard(response)
                 finally:
-                    if not is_handed_over and (call := grant._leave()):
+                    if is_held and (call := grant._leave()):
                         await run(driver, call)
             retries -= 1
             await rest(driver, rests, lane.whole._binding().clock)

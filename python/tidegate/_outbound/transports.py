@@ -138,17 +138,18 @@ class _Transport(Generic[Request, Response, Inner]):
             getattr(library, self._default_name)() if transport is None else transport
         )
 
-    def _check(self, request: object) -> None:
-        if not isinstance(request, self._library.Request):
-            theirs = type(request).__module__.partition(".")[0]
-            raise TypeError(f"this client uses {theirs}: take its transport from tidegate.{theirs}")
+
+def _wrong_module(request: object) -> TypeError:
+    theirs = type(request).__module__.partition(".")[0]
+    return TypeError(f"this client uses {theirs}: take its transport from tidegate.{theirs}")
 
 
 class SyncTransport(_Transport[Request, Response, Inner]):
     _pacer_type, _base_name, _default_name = _SyncPacer, "BaseTransport", "HTTPTransport"
 
     def handle_request(self, request: Request) -> Response:
-        self._check(request)
+        if not isinstance(request, self._library.Request):
+            raise _wrong_module(request)
         response: Response = finish(self._pacer.exchange(request, self._inner))
         return response
 
@@ -167,7 +168,8 @@ class AsyncTransport(_Transport[Request, Response, Inner]):
     _pacer_type, _base_name, _default_name = _AsyncPacer, "AsyncBaseTransport", "AsyncHTTPTransport"
 
     async def handle_async_request(self, request: Request) -> Response:
-        self._check(request)
+        if not isinstance(request, self._library.Request):
+            raise _wrong_module(request)
         response: Response = await self._pacer.exchange(request, self._inner)
         return response
 

@@ -5,6 +5,9 @@ mod pace;
 mod simulations;
 mod stated;
 
+use std::mem::offset_of;
+
+use bytemuck::{Pod, Zeroable};
 use pace::Pace;
 pub use stated::Reading;
 use stated::{RECHECK, Stated};
@@ -16,7 +19,6 @@ use super::{Algorithm, FOREVER, LARGEST_AMOUNT, Traits, Usage, World, seconds, t
 const MEMORY_SECONDS: (f64, f64) = (120.0, 900.0);
 /// After so many refusals in a row, a server whose headers speak of a bucket is not believed.
 const DISPROOFS: f64 = 3.0;
-const WORDS: usize = 24;
 
 #[derive(Clone, Copy, Debug)]
 pub struct LearntLimit {
@@ -40,13 +42,15 @@ pub struct Answer {
     pub longest_pause: f64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
 struct Knowledge {
-    stated: Stated,
-    pace: Pace,
-    disproofs: f64,
     /// How long it was to be kept when it was written, in whole seconds.
     memory: f64,
+    disproofs: f64,
+    stated: Stated,
+    /// It comes last, since only a limit that finds the rate keeps it.
+    pace: Pace,
 }
 
 #[allow(
@@ -58,41 +62,47 @@ fn whole(number: f64) -> u64 {
     number as u64
 }
 
-impl Knowledge {
+impl LearntLimit {
     #[inline(always)]
-    fn words(&mut self) -> [&mut f64; WORDS] {
-        let own = [&mut self.memory, &mut self.disproofs].into_iter();
-        let mut all = own.chain(self.stated.words()).chain(self.pace.words());
-        std::array::from_fn(|_| all.next().expect("there are so many"))
+    fn kept<'a>(&self, it: &'a mut Knowledge) -> &'a mut [f64] {
+        const STATED: usize = offset_of!(Knowledge, pace) / size_of::<f64>();
+        let all = words::of(it);
+        if self.finds_rate {
+            all
+        } else {
+            &mut all[..STATED]
+        }
     }
 
-    fn read(usage: &impl Usage, now: u64) -> Option<Self> {
-        let mut it = Self::default();
-        let until = words::read(usage, now, &mut it.words())?;
+    #[inline(always)]
+    fn read(&self, usage: &impl Usage, now: u64) -> Option<Knowledge> {
+        let mut it = Knowledge::default();
+        let until = words::read(usage, now, self.kept(&mut it))?;
         let passed = (it.memory - seconds(until - now)).max(0.0);
         it.stated.advance(passed);
         it.pace.advance(passed);
         Some(it)
     }
 
-    fn write(mut self, usage: &mut impl Usage, now: u64) -> bool {
-        let kept = match self.pace.was_cut() {
+    #[inline(always)]
+    fn write(&self, mut it: Knowledge, usage: &mut impl Usage, now: u64) -> bool {
+        let kept = match it.pace.was_cut() {
             true => MEMORY_SECONDS.1,
             false => MEMORY_SECONDS.0,
         };
-        self.memory = (kept + self.stated.until_reset()).ceil();
-        let until = now + whole(self.memory) * 1_000_000_000;
-        words::write(usage, until, &self.words())
+        let memory = whole(kept + it.stated.until_reset());
+        it.memory = memory as f64;
+        words::write(usage, now + memory * 1_000_000_000, self.kept(&mut it))
     }
-}
 
-impl LearntLimit {
+    #[inline(always)]
     fn knowledge(&self, usage: &impl Usage, now: u64) -> Option<Knowledge> {
         let first = || Knowledge {
             pace: Pace::first(),
             ..Knowledge::default()
         };
-        Knowledge::read(usage, now).or_else(|| self.finds_rate.then(first))
+        self.read(usage, now)
+            .or_else(|| self.finds_rate.then(first))
     }
 
     /// For the end of the request that `receipt` names. Returns the rate, if it is pacing.
@@ -133,7 +143,7 @@ impl LearntLimit {
             Fate::Refused if !is_explained => it.pace.refuse(age, answer.longest_pause),
             _ => {}
         }
-        it.write(usage, now);
+        self.write(it, usage, now);
         it.pace.rate()
     }
 }
@@ -181,23 +191,23 @@ impl Algorithm for LearntLimit {
         };
         it.stated.send(cost as f64);
         it.pace.send();
-        it.write(usage, now).then_some(now + 1)
+        self.write(it, usage, now).then_some(now + 1)
     }
 
     #[inline(never)]
     fn give_back(&self, usage: &mut impl Usage, now: u64, cost: u64, receipt: Option<u64>) {
-        if let Some(mut it) = Knowledge::read(usage, now).filter(|_| receipt != Some(FOREVER)) {
+        if let Some(mut it) = self.read(usage, now).filter(|_| receipt != Some(FOREVER)) {
             let age = receipt.map_or(0.0, |it| seconds((now + 1).saturating_sub(it)));
             it.stated.land(cost as f64, age);
             it.pace.take_back(age);
-            it.write(usage, now);
+            self.write(it, usage, now);
         }
     }
 
     /// So that `remaining` is what the server has left. One that goes with another limit shows none.
     #[inline(never)]
     fn used(&self, usage: &impl Usage, now: u64) -> u64 {
-        let known = self.finds_rate.then(|| Knowledge::read(usage, now));
+        let known = self.finds_rate.then(|| self.read(usage, now));
         let available = known.flatten().and_then(|it| it.stated.available());
         available.map_or(0, |it| LARGEST_AMOUNT.saturating_sub(whole(it)))
     }

@@ -5,6 +5,8 @@
 
 use std::mem::take;
 
+use bytemuck::{Pod, Zeroable};
+
 const FIRST_RATE: f64 = 10.0;
 const LEAST_RATE: f64 = 1.0 / 60.0;
 /// Fewer successes say nothing of a window.
@@ -18,7 +20,8 @@ const CATCH_UP: f64 = 0.01;
 /// The rate is back where it was cut after about twice so many answers, or seconds if that is more.
 const PATIENCE: (f64, f64) = (100.0, 2.0);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Pace {
     /// Requests a second, or 0 for no pacing.
     rate: f64,
@@ -35,7 +38,8 @@ pub struct Pace {
     /// The next request is a trial, and the one after waits this long for its refusal.
     trial: f64,
     /// Since the last long spell of refusals: the successes, and the time not spent idle.
-    run: (f64, f64),
+    run_successes: f64,
+    run_seconds: f64,
     since_refusals_began: f64,
     /// What a long window was found to hold. Too high a rate shows only after about that many.
     window: f64,
@@ -47,23 +51,6 @@ impl Pace {
             rate: FIRST_RATE,
             ..Self::default()
         }
-    }
-
-    pub fn words(&mut self) -> [&mut f64; 12] {
-        [
-            &mut self.rate,
-            &mut self.until_next,
-            &mut self.is_pressed,
-            &mut self.recent,
-            &mut self.successes,
-            &mut self.since_cut,
-            &mut self.refusals_in_a_row,
-            &mut self.trial,
-            &mut self.run.0,
-            &mut self.run.1,
-            &mut self.since_refusals_began,
-            &mut self.window,
-        ]
     }
 
     pub fn rate(&self) -> Option<f64> {
@@ -80,7 +67,7 @@ impl Pace {
     }
 
     pub fn advance(&mut self, seconds: f64) {
-        self.run.1 += seconds.min((self.until_next + 1.0).max(0.0));
+        self.run_seconds += seconds.min((self.until_next + 1.0).max(0.0));
         self.until_next -= seconds;
         self.recent /= 1.0 + seconds;
         self.since_refusals_began += seconds;
@@ -109,7 +96,7 @@ impl Pace {
     /// With `is_told`, the server's headers give its limit, so there is no need to feel for it.
     pub fn succeed(&mut self, age: f64, is_told: bool) {
         self.recent += 1.0;
-        self.run.0 += 1.0;
+        self.run_successes += 1.0;
         self.successes += 1.0;
         if !self.was_cut() {
             self.rate = (self.rate + self.is_pressed) * f64::from(!is_told && self.rate > 0.0);
@@ -130,8 +117,8 @@ impl Pace {
     /// If the refusals lasted long, a long window was spent early, and its average is the rate.
     fn resume(&mut self, age: f64) {
         let is_long = self.since_refusals_began - age > LONG_SPELL.max(4.0 / self.rate);
-        if is_long && self.run.0 >= LEAST_RUN {
-            let (successes, seconds) = take(&mut self.run);
+        if is_long && self.run_successes >= LEAST_RUN {
+            let (successes, seconds) = (take(&mut self.run_successes), take(&mut self.run_seconds));
             self.rate = self.rate.min(successes / seconds).max(LEAST_RATE);
             self.window = successes.min(self.rate * SILENCE.1);
         }
@@ -147,7 +134,7 @@ impl Pace {
             // Only a long window lets the rate get so far ahead.
             true if self.successes > PATIENCE.0
                 && self.rate > 3.0 * average
-                && self.run.1 > SILENCE.1 / 2.0 =>
+                && self.run_seconds > SILENCE.1 / 2.0 =>
             {
                 self.window = self.successes.min(average * SILENCE.1) * 2.0;
                 average.max(self.rate / 5.0)

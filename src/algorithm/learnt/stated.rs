@@ -3,6 +3,8 @@
 //! A reading is out of date when it arrives, so every request with no answer yet is taken to be
 //! missing from it.
 
+use bytemuck::{Pod, Zeroable};
+
 /// A request with no answer counts as in flight for one to two of these. Its process may be dead.
 const GENERATION: f64 = 5.0;
 /// A wait that an answer may end sooner is cut to this.
@@ -18,7 +20,8 @@ pub struct Reading {
     pub is_bucket: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Stated {
     /// 0 while there is no reading.
     size: f64,
@@ -36,22 +39,6 @@ pub struct Stated {
 }
 
 impl Stated {
-    pub fn words(&mut self) -> [&mut f64; 10] {
-        let [young, old] = &mut self.in_flight;
-        [
-            &mut self.size,
-            &mut self.left,
-            &mut self.left_after_reset,
-            &mut self.refill,
-            &mut self.trickle,
-            &mut self.until_reset,
-            &mut self.since_reading,
-            &mut self.generation_age,
-            young,
-            old,
-        ]
-    }
-
     pub fn is_known(&self) -> bool {
         self.size > 0.0
     }

@@ -3,6 +3,8 @@
 //! That baseline is never raised on trust, which is how one drifts. When latency rises the limit is
 //! cut, and only if latency then stays put is the rise taken for the work's own.
 
+use bytemuck::{Pod, Zeroable};
+
 /// Latency may be this many times the baseline.
 const TOLERANCE: f64 = 1.5;
 /// A limit that is in full use is cut to this share now and then, to look for a lower baseline.
@@ -20,7 +22,8 @@ pub struct Bounds {
 }
 
 /// All numbers, so that workers can keep one in a table.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Learner {
     pub limit: f64,
     /// 0 until it is known.
@@ -46,21 +49,6 @@ impl Learner {
             rounds_to_probe,
             ..Self::default()
         }
-    }
-
-    pub fn words(&mut self) -> [&mut f64; 10] {
-        [
-            &mut self.limit,
-            &mut self.baseline,
-            &mut self.round_began,
-            &mut self.samples,
-            &mut self.latencies,
-            &mut self.timeouts,
-            &mut self.most_in_flight,
-            &mut self.before_cut,
-            &mut self.latency_before_cut,
-            &mut self.rounds_to_probe,
-        ]
     }
 
     pub fn note_timeout(&mut self) {
