@@ -1,33 +1,51 @@
 """Web frameworks
 
-The time that a limit adds to a request for one small route, called in process from 250 client
-addresses. tidegate is on its default shared store and sends headers; the peers use one process's
-memory, and fastapi-limiter and django-ratelimit send no headers. The floors are an empty dependency
-and a middleware that only adds headers. The wrk rows are one uvicorn worker with 32 connections,
-and their floor is the app with no limit.
+The time that a limit of "100/minute" adds to a request for one small route, called in process. Each
+request comes through a trusted proxy, from an address and with an API key that are new. tidegate is
+on its default shared store and sends headers. The peers use one process's memory and take the last
+of `X-Forwarded-For` on trust; fastapi-limiter has one budget for all, and it and django-ratelimit
+send no headers. slowapi has no rules by path, so it has its one limit beside tidegate's 21. The
+floors are an empty dependency and a middleware that only adds headers. The wrk rows are one uvicorn
+worker with 32 connections from one address, and their floor is the app with no limit.
 """
 
 import io
 import re
 import subprocess
 from contextlib import ExitStack
+from ipaddress import IPv4Address
+from itertools import count
 
 from tests.support.servers import serve
 
 from . import web_apps as apps
 from .harness import FLOOR, OURS, Row, race
 
-CLIENTS = [f"203.0.113.{number}" for number in range(250)]
-ROUNDS = 60
+REQUESTS, ROUNDS = 250, 60
+PROXY = "10.0.0.7"
 HEADERS = {"host": "localhost", "user-agent": "bench", "accept": "*/*", "accept-encoding": "gzip"}
 WRK_SECONDS = 2
 WRK_ROUNDS = 2
 _MILLISECONDS_IN = {"us": 0.001, "ms": 1, "s": 1000}
 
 
+def rounds_of(make):
+    """The requests of each round, from a function of a new address."""
+    addresses = (str(IPv4Address(0x0B00_0000 + 4099 * number)) for number in count())
+    return iter([[make(next(addresses)) for _ in range(REQUESTS)] for _ in range(ROUNDS + 1)])
+
+
 def asgi_client(app):
     headers = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
-    scope = {"type": "http", "method": "GET", "path": "/", "query_string": b"", "headers": headers}
+    scope = {"type": "http", "method": "GET", "path": "/", "query_string": b""}
+    scope["client"] = PROXY, 50000
+    rounds = rounds_of(
+        lambda it: [
+            *headers,
+            (b"x-api-key", f"key-{it}".encode()),
+            (b"x-forwarded-for", it.encode()),
+        ]
+    )
 
     async def receive():
         return {"type": "http.request"}
@@ -36,8 +54,8 @@ def asgi_client(app):
         assert message.get("status", 200) == 200
 
     async def run():
-        for client in CLIENTS:
-            await app({**scope, "client": (client, 50000)}, receive, send)
+        for own in next(rounds):
+            await app({**scope, "headers": own}, receive, send)
 
     return run
 
@@ -51,14 +69,16 @@ def wsgi_client(app):
         "SERVER_PORT": "80",
         "wsgi.url_scheme": "http",
         "wsgi.input": io.BytesIO(),
+        "REMOTE_ADDR": PROXY,
     }
+    rounds = rounds_of(str)
 
     def start_response(status, headers):
         assert status == "200 OK"
 
     def run():
-        for client in CLIENTS:
-            body = app({**environ, "REMOTE_ADDR": client}, start_response)
+        for client in next(rounds):
+            body = app({**environ, "HTTP_X_FORWARDED_FOR": client}, start_response)
             b"".join(body)
             body.close()
 
@@ -67,7 +87,7 @@ def wsgi_client(app):
 
 def added(path, client, bare, limited, target):
     contenders = {name: client(app) for name, app in {**limited, "bare": bare}.items()}
-    nanos = race(contenders, len(CLIENTS), ROUNDS)
+    nanos = race(contenders, REQUESTS, ROUNDS)
     base = nanos.pop("bare")
     extra = {name: figure - base for name, figure in nanos.items()}
     return Row.timed(path, extra, unit="µs", target=target, headline=True)
@@ -111,21 +131,36 @@ def under_load():
 
 def in_process():
     dependencies = {
-        OURS: apps.with_our_dependency(apps.PASSING),
+        OURS: apps.with_our_dependency(apps.EVERYDAY),
         "fastapi-limiter": apps.with_fastapi_limiter(),
         FLOOR: apps.with_empty_dependency(),
     }
     bare = apps.fastapi_app()
     yield added("FastAPI dependency, added to a request", asgi_client, bare, dependencies, 2.5)
-    middleware = {
-        OURS: apps.ours_passing(),
-        "slowapi": apps.slowapi_passing(),
-        FLOOR: apps.with_fixed_headers(),
-    }
-    yield added("ASGI middleware, added to a request", asgi_client, bare, middleware, 15)
+    everyday, plan = apps.EVERYDAY, apps.PLANS.get
+    for title, ours, theirs, target in (
+        ("ASGI middleware, added to a request", apps.with_our_middleware(everyday), [everyday], 12),
+        ("The same with 20 rules and exemptions", apps.with_our_rules(), [everyday], 10),
+        (
+            "The same with a header as the key",
+            apps.with_our_middleware(everyday, key="header:x-api-key"),
+            [everyday, apps.api_key],
+            10,
+        ),
+        (
+            "The same with a callable for plans",
+            apps.with_our_middleware(lambda scope: plan("free")),
+            [lambda: plan("free")],
+            10,
+        ),
+    ):
+        apps_by_name = {OURS: ours, "slowapi": apps.with_slowapi(*theirs)}
+        yield added(
+            title, asgi_client, bare, apps_by_name | {FLOOR: apps.with_fixed_headers()}, target
+        )
     extensions = {OURS: apps.with_our_extension(), "Flask-Limiter": apps.with_flask_limiter()}
     yield added(
-        "Flask view limit, added to a request", wsgi_client, apps.flask_app(), extensions, 5
+        "Flask view limit, added to a request", wsgi_client, apps.flask_app(), extensions, 10
     )
     bare = apps.django_app()
     views = {OURS: apps.with_our_decorator(), "django-ratelimit": apps.with_django_ratelimit()}

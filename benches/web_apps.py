@@ -1,5 +1,7 @@
 """The apps that benches/web.py measures: one small route, bare and under each limiter."""
 
+from uuid import uuid4
+
 import django
 import flask
 from django.conf import settings
@@ -14,6 +16,9 @@ import tidegate.fastapi
 import tidegate.flask
 
 PASSING = "1000000000/minute"
+EVERYDAY = "100/minute"
+PROXIES = "10.0.0.0/8"
+PLANS = {"free": EVERYDAY, "paid": "1000/minute"}
 REFUSING = "1/hour"
 
 
@@ -28,13 +33,28 @@ def fastapi_app(*dependencies):
 
 
 def with_our_dependency(limit):
-    return fastapi_app(tidegate.fastapi.RateLimit(limit))
+    return fastapi_app(tidegate.fastapi.RateLimit(limit, trusted_proxies=PROXIES))
 
 
-def with_our_middleware(limit):
+def with_our_middleware(limit, **options):
     app = fastapi_app()
-    app.add_middleware(tidegate.asgi.RateLimitMiddleware, limit=limit)
+    options |= {"name": str(uuid4()), "trusted_proxies": PROXIES}
+    app.add_middleware(tidegate.asgi.RateLimitMiddleware, limit=limit, **options)
     return app
+
+
+def with_our_rules():
+    rules = [{"limit": "10/minute", "paths": f"/api/v1/area{it}/{{id}}"} for it in range(20)]
+    exempt = ["/health", "/static/*", "192.168.0.0/16"]
+    return with_our_middleware(EVERYDAY, rules=rules, exempt=exempt)
+
+
+def forwarded_for(request):
+    return request.headers["x-forwarded-for"].rpartition(",")[2].strip()
+
+
+def api_key(request):
+    return request.headers["x-api-key"]
 
 
 def with_empty_dependency():
@@ -70,14 +90,13 @@ def with_fastapi_limiter():
     return fastapi_app(RateLimiter(Limiter(Rate(10**9, Duration.MINUTE))))
 
 
-def with_slowapi(limit):
+def with_slowapi(limit, key=forwarded_for):
     from slowapi import Limiter, _rate_limit_exceeded_handler
     from slowapi.errors import RateLimitExceeded
     from slowapi.middleware import SlowAPIASGIMiddleware
-    from slowapi.util import get_remote_address
 
     app = fastapi_app()
-    app.state.limiter = Limiter(get_remote_address, default_limits=[limit], headers_enabled=True)
+    app.state.limiter = Limiter(key, default_limits=[limit], headers_enabled=True)
     app.add_exception_handler(RateLimitExceeded, _rate_limit_exceeded_handler)
     app.add_middleware(SlowAPIASGIMiddleware)
     return app
@@ -95,18 +114,22 @@ def flask_app(limit_for=lambda app: lambda view: view):
 
 
 def with_our_extension():
-    return flask_app(lambda app: tidegate.flask.RateLimiter(app=app).limit(PASSING))
+    return flask_app(
+        lambda app: tidegate.flask.RateLimiter(app=app, trusted_proxies=PROXIES).limit(EVERYDAY)
+    )
 
 
 def with_flask_limiter():
     from flask_limiter import Limiter
-    from flask_limiter.util import get_remote_address
 
     def limit_for(app):
         limiter = Limiter(
-            get_remote_address, app=app, storage_uri="memory://", headers_enabled=True
+            lambda: forwarded_for(flask.request),
+            app=app,
+            storage_uri="memory://",
+            headers_enabled=True,
         )
-        return limiter.limit(PASSING)
+        return limiter.limit(EVERYDAY)
 
     return flask_app(limit_for)
 
@@ -115,7 +138,8 @@ def django_app(decorator=lambda view: view):
     if not settings.configured:
         cache = "django.core.cache.backends.locmem.LocMemCache"
         caches = {"default": {"BACKEND": cache, "OPTIONS": {"MAX_ENTRIES": 100_000}}}
-        settings.configure(ALLOWED_HOSTS=["*"], CACHES=caches)
+        peer = {"RATELIMIT_IP_META_KEY": "HTTP_X_FORWARDED_FOR"}
+        settings.configure(ALLOWED_HOSTS=["*"], CACHES=caches, **peer)
         django.setup()
 
     def index(request):
@@ -134,13 +158,13 @@ def django_app(decorator=lambda view: view):
 
 
 def with_our_decorator():
-    return django_app(tidegate.django.rate_limit(PASSING))
+    return django_app(tidegate.django.rate_limit(EVERYDAY, trusted_proxies=PROXIES))
 
 
 def with_django_ratelimit():
     from django_ratelimit.decorators import ratelimit
 
-    return django_app(ratelimit(key="ip", rate="1000000000/m"))
+    return django_app(ratelimit(key="ip", rate="100/m"))
 
 
 # For uvicorn's --factory.
@@ -155,8 +179,8 @@ def ours_refusing():
 
 
 def slowapi_passing():
-    return with_slowapi(PASSING)
+    return with_slowapi(PASSING, lambda request: request.client.host)
 
 
 def slowapi_refusing():
-    return with_slowapi(REFUSING)
+    return with_slowapi(REFUSING, lambda request: request.client.host)

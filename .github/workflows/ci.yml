@@ -25,7 +25,7 @@ jobs:
           python-version: |
             3.14t
             3.11
-      - uses: dtolnay/rust-toolchain@1.95.0
+      - uses: dtolnay/rust-toolchain@1.100.1
         with:
           components: clippy, rustfmt
       - run: sudo apt-get update && sudo apt-get install -y redis-server nginx
@@ -54,7 +54,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - uses: PyO3/maturin-action@v1
         with:
-          rust-toolchain: 1.95.0
+          rust-toolchain: 1.100.1
           manylinux: auto
           # Linux builds in a container, which has Pythons of its own.
           args: >-

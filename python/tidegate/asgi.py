@@ -124,7 +124,7 @@ class RateLimitMiddleware(Controls):
             scope[TRANSACTION] = reply
         try:
             limits = limit_set.limits if kind == "http" else limit_set.by_connection
-            if not await admit_all(limits, AWAITING, scope, scope, transaction):
+            if (rest := admit_all(limits, AWAITING, scope, scope, transaction)) and not await rest:
                 return await self._refuse(scope, receive, reply, transaction)
             receive, reply.has_begun = reply.receive, True
             if kind == "websocket":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, TypeVar, Unpack, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
@@ -87,7 +87,7 @@ class RateLimitMiddleware:
             limit_set.join(outer)
         serving = _serve(
             driver,
-            partial(admit_all, limit_set.limits),
+            limit_set.limits,
             limit_set.settings,
             request,
             self.get_response,
@@ -185,8 +185,8 @@ class RateLimit(Attachable):
         return cast("View", self._wrap(view))
 
     def _wrap(self, view: Any) -> Any:
-        limit = self._limit
-        limit.check_view(view)
+        limits = [self._limit]
+        self._limit.check_view(view)
         # `method_decorator` hands over a partial of the bound method.
         owner = getattr(getattr(view, "func", None), "__self__", None)
         is_class_based = owner is not None or hasattr(view, "view_class")
@@ -194,8 +194,11 @@ class RateLimit(Attachable):
         def serve(driver: Driver, args: Any, kwargs: Any) -> Any:
             is_method = not _is_request(args[0])
             request = args[is_method]
-            admit = limit.admit if is_class_based or is_method else self._admit_to_function
-            return _serve(driver, admit, DEFAULT_SETTINGS, request, view, args, kwargs)
+            # A function view runs for any method, so a free preflight would be a way round.
+            preflights_free = is_class_based or is_method
+            return _serve(
+                driver, limits, DEFAULT_SETTINGS, request, view, args, kwargs, preflights_free
+            )
 
         async def limited_async(*args: Any, **kwargs: Any) -> Any:
             return await serve(AWAITING, args, kwargs)
@@ -208,12 +211,6 @@ class RateLimit(Attachable):
 
         is_dispatch = getattr(view, "__name__", None) == "dispatch"
         return wraps(view)(limited_async if iscoroutinefunction(view) else limited)
-
-    def _admit_to_function(
-        self, driver: Driver, data: Any, request: Any, transaction: Transaction
-    ) -> Any:
-        """A function view runs for any method, so a free preflight would be a way round."""
-        return self._limit.admit(driver, data, request, transaction, preflights_free=False)
 
 
 def rate_limit(limit: Any = None, **options: Unpack[WebOptions]) -> RateLimit:
@@ -230,14 +227,24 @@ def _is_request(value: object) -> bool:
 
 
 async def _serve(
-    driver: Driver, admit: Any, defaults: Any, request: Any, view: Any, args: Any, kwargs: Any
+    driver: Driver,
+    limits: list[Limit],
+    defaults: Any,
+    request: Any,
+    view: Any,
+    args: Any,
+    kwargs: Any,
+    preflights_free: bool = True,
 ) -> Any:
     """Call `view` if the request is admitted, and finish the transaction if no outer layer will."""
     outer = open_transaction_of(request)
     transaction = request.META[TRANSACTION] = outer or Transaction(defaults)
     try:
         try:
-            if await admit(driver, request.META, request, transaction):
+            rest = admit_all(
+                limits, driver, request.META, request, transaction, None, preflights_free
+            )
+            if not rest or await rest:
                 response = view(*args, **kwargs)
                 if driver is AWAITING:
                     response = await response

@@ -26,7 +26,7 @@ from ._web.internals.fastapi import dependencies_of, matched_route, parameters_o
 from ._web.internals.starlette import handle_in_this_request
 from ._web.keys import client_ip, unknown_parameter
 from ._web.limit import Limit
-from ._web.limit_set import LimitSet, Rule
+from ._web.limit_set import LimitSet, Rule, admit_all
 from ._web.openapi import describe_refusal
 from ._web.options import DEFAULT_SETTINGS, WebOptions
 from ._web.routes import own_routes, route_template, walk
@@ -56,8 +56,8 @@ class _InDependency(Asgi):
         if data["type"] != "http":
             return False
         if not getattr(matched_route(data), "body_field", None):
-            if self.header(data, "transfer-encoding") or int(
-                self.header(data, "content-length") or 0
+            if self.reader.header(data, "transfer-encoding") or int(
+                self.reader.header(data, "content-length") or 0
             ):
                 return False
             try:
@@ -110,6 +110,8 @@ class RateLimit(Attachable):
         self, connection: HTTPConnection, response: Response, **provided: Any
     ) -> Decision | None:
         scope, limit = connection.scope, self._limit
+        if limit.parameter and _is_a_page_of_fastapi(scope.get("endpoint")):
+            return None
         transaction: Transaction = scope.get(TRANSACTION) or _Unhosted()
         scope[TRANSACTION] = transaction
         if limit.per_message and isinstance(connection, WebSocket):
@@ -127,7 +129,9 @@ class RateLimit(Attachable):
             raise RuntimeError(
                 "count_if needs to see the response: add app.add_middleware(RateLimitMiddleware)"
             )
-        if not await limit.admit(AWAITING, scope, connection, transaction, provided):
+        transaction.latest = None
+        rest = admit_all([limit], AWAITING, scope, connection, transaction, provided)
+        if rest and not await rest:
             raise await _refusal(connection, transaction)
         if transaction.holds_permits and (spend := transaction.spend_of(limit)):
             transaction.holds_past_body |= spend[2]._holds_permits
@@ -228,8 +232,15 @@ def _describe(app: FastAPI, limit_set: LimitSet | None, prefix: str) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
+def _is_a_page_of_fastapi(endpoint: object) -> bool:
+    """Such as /docs. It runs the app's dependencies, but has none of the app's parameters."""
+    return getattr(endpoint, "__module__", None) == FastAPI.__module__
+
+
 def _check_keys(route: Any, prefix: str) -> None:
     """A key that names no parameter of its route would fail on every request."""
+    if _is_a_page_of_fastapi(getattr(route, "endpoint", None)):
+        return
     known = {*parameters_of_route(route)}
     known.update(compile_path(prefix + (getattr(route, "path", None) or ""))[2])
     for limit in _limits_on(route):

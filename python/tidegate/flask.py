@@ -155,7 +155,7 @@ def _turn_away(limits: list[Limit], current: Any) -> Any:
     transaction = environ.get(TRANSACTION)
     if transaction is None:
         transaction = _transaction_by_hand(environ)
-    if finish(admit_all(limits, BLOCKING, environ, current, transaction)):
+    if not (rest := admit_all(limits, BLOCKING, environ, current, transaction)) or finish(rest):
         return None
     answer = finish(transaction.answer(BLOCKING, _FLASK, current))
     if answer.response is None:

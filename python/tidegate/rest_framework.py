@@ -28,6 +28,7 @@ from ._web.django_requests import (
 )
 from ._web.keys import client_ip
 from ._web.limit import Limit
+from ._web.limit_set import admit_all
 from ._web.options import DEFAULT_SETTINGS, WebOptions
 from ._web.transaction import TRANSACTION, Answer, Transaction
 
@@ -77,7 +78,8 @@ class RateLimitThrottle(BaseThrottle):
             _finish_with(view, transaction)
         if transaction.tightest is not None and not transaction.tightest:
             return False  # REST framework asks every throttle, even after one has refused.
-        if finish(self._limit.admit(BLOCKING, request.META, request, transaction)):
+        rest = admit_all([self._limit], BLOCKING, request.META, request, transaction)
+        if not rest or finish(rest):
             return True
         assert transaction.latest is not None
         wait = transaction.latest.retry_after

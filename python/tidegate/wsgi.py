@@ -51,7 +51,8 @@ class RateLimitMiddleware(Controls):
             limit_set.join(outer)
         try:
             limits = limit_set.limits
-            if limits and not finish(admit_all(limits, BLOCKING, environ, environ, transaction)):
+            rest = limits and admit_all(limits, BLOCKING, environ, environ, transaction)
+            if rest and not finish(rest):
                 body = _refuse(environ, reply, transaction)
             else:
                 body = self.app(environ, reply.start)

@@ -48,7 +48,7 @@ impl Step for Change {
 
     fn run(&self, usage: &mut impl Usage, _: u64) -> Option<u64> {
         let now = Clock::System.exact_now();
-        let mut places = SmallVec::<[Entry; 8]>::new();
+        let mut places = SmallVec::<Entry, 8>::new();
         while usage.entries() > 0 {
             let other = usage.get(0);
             usage.pop_oldest();

@@ -17,7 +17,7 @@ const STRIPES: usize = 256;
 struct Refusal {
     /// Tells apart the calls that share a subject.
     signature: u64,
-    verdicts: SmallVec<[Verdict; 1]>,
+    verdicts: SmallVec<Verdict, 1>,
     received: Instant,
     until: Instant,
 }

@@ -18,7 +18,7 @@ const MOST_ENTRIES: usize = 1024;
 #[derive(Clone, Default, PartialEq)]
 pub struct State {
     paused_until: u64,
-    entries: SmallVec<[Entry; 2]>,
+    entries: SmallVec<Entry, 2>,
 }
 
 impl State {

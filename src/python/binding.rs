@@ -15,11 +15,11 @@ use crate::store::{Table, process};
 #[pyclass(frozen, module = "tidegate._native")]
 pub struct Binding {
     /// One for each member.
-    pub budgets: SmallVec<[Py<PyBudget>; 1]>,
+    pub budgets: SmallVec<Py<PyBudget>, 1>,
     /// Where its calls are counted.
     pub tally: Arc<Table>,
     /// Where else they are, if it is an `AllOf`.
-    pub listed: SmallVec<[Listed; 2]>,
+    pub listed: SmallVec<Listed, 2>,
     /// Whether every budget is on this host.
     pub is_local: bool,
     #[pyo3(get)]

@@ -85,7 +85,7 @@ impl Part {
 
 static SERIALS: AtomicU64 = AtomicU64::new(0);
 
-pub type Parts = SmallVec<[Py<Part>; 2]>;
+pub type Parts = SmallVec<Py<Part>, 2>;
 
 /// What a call and those made from it have spent and sent, for `abandon` to undo.
 #[derive(Default)]
@@ -326,7 +326,8 @@ impl Call {
             let Claim { budget, hash, cost } = *claim;
             match self.op {
                 Op::Peek | Op::Take => {
-                    let mut verdicts = Verdicts::from_elem(Verdict::default(), claims.len());
+                    let mut verdicts: Verdicts =
+                        smallvec::from_elem(Verdict::default(), claims.len());
                     decide_all::<true>(&claims, self.takes(), self.nanos, &mut verdicts);
                     return self.granted(py, verdicts, true);
                 }

@@ -51,7 +51,7 @@ impl ManualTime {
         let later = |now: u64| now.checked_add(nanos).filter(|later| *later <= 3 * LONGEST);
         (self
             .nanos
-            .fetch_update(SeqCst, SeqCst, later)
+            .try_update(SeqCst, SeqCst, later)
             .map(|_| self.ring()))
         .map_err(|_| PyValueError::new_err("seconds would take the clock past 300 years"))
     }

@@ -48,7 +48,7 @@ pub fn member_bit(member: usize) -> u32 {
     1 << member.min(31)
 }
 
-pub fn listed(budgets: &[Py<PyBudget>]) -> SmallVec<[Listed; 2]> {
+pub fn listed(budgets: &[Py<PyBudget>]) -> SmallVec<Listed, 2> {
     let name = |at: usize| Some(budgets[at].get().local.overrides.as_ref()?.limit);
     let like = |at| (0..budgets.len()).filter(move |other| name(*other) == name(at));
     let firsts =
@@ -113,11 +113,11 @@ impl Binding {
                 None
             }
             Keys::Kept(demands, origin) => {
-                encoded.extend_from_slice(&demands.0[member].key);
+                encoded.extend_from_slice_copy(&demands.0[member].key);
                 origin.cloned()
             }
             Keys::Sent(call, py) => {
-                encoded.extend_from_slice(call.parts[member].get().key.as_bytes(py));
+                encoded.extend_from_slice_copy(call.parts[member].get().key.as_bytes(py));
                 call.origin.as_ref().map(|it| it.bind(py).clone())
             }
         };

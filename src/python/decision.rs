@@ -109,6 +109,10 @@ impl Decision {
         Self::tightest(each).ok_or_else(|| PyValueError::new_err("there are no decisions"))
     }
 
+    pub fn is_tighter_than(&self, other: &Self) -> bool {
+        tightness(&self.verdict) > tightness(&other.verdict)
+    }
+
     #[inline(always)]
     pub fn is_rehearsal(&self) -> bool {
         self.allowed() && self.refused_by != 0
@@ -327,11 +331,6 @@ impl Decision {
         let quotas = policies.iter().flatten();
         let quotas: Vec<_> = (quotas.map(|it| (it.policy.limit(), it.policy.recovery()))).collect();
         headers::among(pairs, status, self, (style, &quotas), raw)
-    }
-
-    #[pyo3(signature = (other, /))]
-    fn _is_tighter_than(&self, other: &Self) -> bool {
-        tightness(&self.verdict) > tightness(&other.verdict)
     }
 
     fn __bool__(&self) -> bool {

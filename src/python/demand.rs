@@ -150,9 +150,9 @@ pub fn for_each_cost(
     Ok(())
 }
 
-pub type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
-pub type Verdicts = SmallVec<[Verdict; 4]>;
-pub type Receipts = SmallVec<[u64; 2]>;
+pub type Claims<'a> = SmallVec<Claim<'a>, 4>;
+pub type Verdicts = SmallVec<Verdict, 4>;
+pub type Receipts = SmallVec<u64, 2>;
 
 /// Adds each member's claim, for a call that is decided here and now and so keeps no key.
 #[inline(always)]
@@ -178,7 +178,7 @@ pub fn add_claims<'a>(
 
 /// A call that keeps its keys, to wait with, to send to another host or to undo.
 #[derive(Default)]
-pub struct Demands(pub SmallVec<[Demand; 1]>);
+pub struct Demands(pub SmallVec<Demand, 1>);
 
 impl Demands {
     #[inline(always)]

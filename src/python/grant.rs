@@ -240,7 +240,7 @@ impl Grant {
         let spent = |spend: &Spend| {
             (
                 spend.binding.clone_ref(py),
-                Receipts::from_slice(&spend.receipts),
+                Receipts::from(&spend.receipts[..]),
             )
         };
         self.spend
@@ -296,7 +296,7 @@ impl Grant {
 impl Grant {
     /// The decision that granted it.
     #[getter]
-    fn decision(&self) -> PyResult<Decision> {
+    pub fn decision(&self) -> PyResult<Decision> {
         let decision = self.spend.lock().as_ref().map(|spend| spend.decision);
         decision.ok_or_else(not_granted)
     }
@@ -440,7 +440,7 @@ impl Grant {
                 spend.holds_permits = false;
                 (
                     spend.binding.clone_ref(py),
-                    Receipts::from_slice(&spend.receipts),
+                    Receipts::from(&spend.receipts[..]),
                 )
             }
             _ => return Ok(None),

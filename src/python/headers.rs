@@ -84,7 +84,7 @@ pub fn among<'py>(
     raw: bool,
 ) -> PyResult<()> {
     let py = theirs.py();
-    let (mut figures, mut has_retry_after) = (SmallVec::<[usize; 4]>::new(), false);
+    let (mut figures, mut has_retry_after) = (SmallVec::<usize, 4>::new(), false);
     for (index, pair) in theirs.iter().enumerate() {
         match header_of(&pair)? {
             Some(Header::RetryAfter) => has_retry_after = true,

@@ -27,7 +27,7 @@ const DEEPEST_TUPLE: u32 = 32;
 /// `uuid.UUID` and the name of its attribute `int`, from when the first one is seen.
 static UUID: OnceLock<(Py<PyAny>, Py<PyString>)> = OnceLock::new();
 
-pub type Encoded = SmallVec<[u8; 48]>;
+pub type Encoded = SmallVec<u8, 48>;
 
 #[inline(always)]
 pub fn hash(table: &Table, key: Option<&Bound<'_, PyAny>>) -> PyResult<u64> {
@@ -91,7 +91,7 @@ pub fn encode(out: &mut Encoded, key: Option<&Bound<'_, PyAny>>) -> PyResult<()>
 fn append(out: &mut Encoded, key: &Bound<'_, PyAny>, depth: u32) -> PyResult<()> {
     if let Some(text) = plain_text(key) {
         out.push(TEXT);
-        out.extend_from_slice(text.as_bytes());
+        out.extend_from_slice_copy(text.as_bytes());
     } else if key.is_none() {
         out.push(NONE);
     } else if key.is_instance_of::<PyTuple>() {
@@ -111,7 +111,7 @@ fn append_tuple(out: &mut Encoded, items: &Bound<'_, PyTuple>, depth: u32) -> Py
     out.push(TUPLE);
     for item in items.iter_borrowed() {
         let start = out.len() + 4;
-        out.extend_from_slice(&[0; 4]);
+        out.extend_from_slice_copy(&[0; 4]);
         append(out, &item, depth + 1)?;
         let length = u32::try_from(out.len() - start)?;
         out[start - 4..start].copy_from_slice(&length.to_le_bytes());
@@ -122,11 +122,11 @@ fn append_tuple(out: &mut Encoded, items: &Bound<'_, PyTuple>, depth: u32) -> Py
 #[inline(always)]
 fn append_text(out: &mut Encoded, text: &Bound<'_, PyString>) -> PyResult<()> {
     if let Ok(text) = text.to_str() {
-        out.extend_from_slice(text.as_bytes());
+        out.extend_from_slice_copy(text.as_bytes());
     } else {
         let encode = text.py().get_type::<PyString>().getattr("encode")?;
         let bytes = encode.call1((text, "utf-8", "surrogatepass"))?;
-        out.extend_from_slice(bytes.cast::<PyBytes>()?.as_bytes());
+        out.extend_from_slice_copy(bytes.cast::<PyBytes>()?.as_bytes());
     }
     Ok(())
 }
@@ -147,21 +147,21 @@ fn append_as_text(out: &mut Encoded, key: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = key.py();
     if key.is_instance_of::<PyInt>() && !key.is_instance_of::<PyBool>() {
         match key.extract::<i64>() {
-            Ok(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            Ok(number) => out.extend_from_slice_copy(itoa::Buffer::new().format(number).as_bytes()),
             // `str` refuses an int of thousands of digits.
-            Err(_) => out.extend_from_slice(key.extract::<BigInt>()?.to_string().as_bytes()),
+            Err(_) => out.extend_from_slice_copy(key.extract::<BigInt>()?.to_string().as_bytes()),
         }
     } else if let Ok(bytes) = key.cast::<PyBytes>() {
-        out.extend_from_slice(bytes.as_bytes());
+        out.extend_from_slice_copy(bytes.as_bytes());
     } else if let Ok(text) = key.cast::<PyString>() {
         append_text(out, text)?;
     } else if let Some((class, int)) = UUID.get()
         && key.is_instance(class.bind(py))?
     {
-        out.extend_from_slice(&uuid_text(key, int)?);
+        out.extend_from_slice_copy(&uuid_text(key, int)?);
     } else if let Some(class) = class_of(key, "uuid", "UUID") {
         let (_, int) = UUID.get_or_init(|| (class.unbind(), PyString::intern(py, "int").unbind()));
-        out.extend_from_slice(&uuid_text(key, int)?);
+        out.extend_from_slice_copy(&uuid_text(key, int)?);
     } else if (["IPv4Address", "IPv6Address"].iter())
         .any(|name| class_of(key, "ipaddress", name).is_some())
     {

@@ -37,7 +37,7 @@ fn is_address(text: &[u8]) -> bool {
 fn hashed(key: &[u8]) -> Encoded {
     let mut text = [FINGERPRINT; 21];
     _ = URL_SAFE.encode_slice(&Sha256::digest(key)[..15], &mut text[1..]);
-    Encoded::from_slice(&text)
+    Encoded::from(&text)
 }
 
 pub fn fingerprint_of(key: &[u8]) -> Encoded {
@@ -89,7 +89,7 @@ pub fn label_given(key: &[u8], is_secret: impl Fn(&[u8]) -> bool) -> Encoded {
     if let Some(last) = words.last().filter(|it| it.len() > LONGEST_READABLE) {
         let end = String::from_utf8_lossy(&last[last.len() - LONGEST_READABLE..]);
         let start = end.char_indices().rev().nth(TAIL_CHARACTERS - 1);
-        label.extend_from_slice(end[start.map_or(0, |it| it.0)..].as_bytes());
+        label.extend_from_slice_copy(end[start.map_or(0, |it| it.0)..].as_bytes());
     }
     label
 }

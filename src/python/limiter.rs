@@ -31,7 +31,7 @@ const RETRY_NANOS: u64 = 10_000_000;
 #[pyclass(frozen, subclass, module = "tidegate._native")]
 pub struct Core {
     bond: Current<Bond>,
-    pub members: SmallVec<[Member; 1]>,
+    pub members: SmallVec<Member, 1>,
     #[pyo3(get, name = "_holds_permits")]
     pub holds_permits: bool,
     open_blocks: OpenBlocks,
@@ -432,7 +432,7 @@ impl Core {
 }
 
 impl Core {
-    pub fn of(members: SmallVec<[Member; 1]>) -> Self {
+    pub fn of(members: SmallVec<Member, 1>) -> Self {
         Self {
             bond: Current::empty(),
             holds_permits: members.iter().any(|member| member.traits.holds_permits),

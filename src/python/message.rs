@@ -140,7 +140,7 @@ impl Message {
             .get()
             .policies()
             .map(|it| it.traits().lua.1);
-        PyBytes::new(py, &numbers.collect::<SmallVec<[u8; 16]>>())
+        PyBytes::new(py, &numbers.collect::<SmallVec<u8, 16>>())
     }
 
     /// A reply is a verdict for each part, and then the leases that a reset has taken away.
@@ -160,7 +160,7 @@ impl Message {
                 },
             ))
         });
-        let mut verdicts: SmallVec<[_; 4]> = (verdicts.collect::<Option<_>>())
+        let mut verdicts: SmallVec<_, 4> = (verdicts.collect::<Option<_>>())
             .ok_or_else(|| StoreUnavailable::new_err("the store's reply is not a verdict"))?;
         let is_granted = verdicts.iter().all(|it| it.allowed());
         let lost = &reply[verdicts.len() * VERDICT_BYTES..];

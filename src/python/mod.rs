@@ -5,6 +5,7 @@ mod binding;
 mod blocks;
 mod call;
 mod catalogue;
+mod checkpoint;
 mod clock;
 mod counting;
 mod decide;
@@ -25,6 +26,8 @@ mod policy;
 mod raw;
 mod refusals;
 mod replay;
+mod request;
+mod selection;
 mod shedder;
 mod state;
 mod stored;
@@ -48,6 +51,7 @@ mod native {
         binding::{Binding, rebind_all},
         call::{Call, Part, PyOp},
         catalogue::PyListing,
+        checkpoint::{Checkpoint, note_decision, note_spend, pass_limits},
         clock::ManualTime,
         decision::Decision,
         grant::Grant,
@@ -62,12 +66,14 @@ mod native {
         raw::own_hot_methods,
         refusals::PyRefusals,
         replay::Replay,
+        request::Reader,
+        selection::Selection,
         shedder::{Shedder, Visit},
         state::{Owner, PyBudget, PyPool, PyTable, lock_if_idle},
         stored::{MalformedState, step},
         ticket::{Listener, PyTicket, calendar_nanos, real_nanos},
         waiting::PySignal,
-        web::{Networks, Paths, PyProxies, header_lines},
+        web::{Networks, Paths, PyProxies},
     };
     use crate::algorithm::{FOREVER, Outcome, traits};
     use crate::store::{MOST_KEYS, Segment, clock_offset, process};

@@ -16,7 +16,7 @@ pub fn give_back(py: Python<'_>, part: &Part) -> PyResult<()> {
     }
     let claim = part.claim(py);
     let is_any = part.receipt == 0 && claim.budget.policy.traits().holds_permits;
-    let receipt = Some(part.receipt).filter(|_| !is_any);
+    let receipt = (!is_any).then_some(part.receipt);
     claim.budget.give_back(claim.hash, claim.cost, receipt)?;
     announce(&claim);
     Ok(())

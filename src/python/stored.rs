@@ -28,7 +28,7 @@ pub fn step(
     let before = states
         .iter()
         .map(|it| State::read(it.cast::<PyBytes>().ok()?.as_bytes()))
-        .collect::<Option<SmallVec<[_; 2]>>>();
+        .collect::<Option<SmallVec<_, 2>>>();
     let before = before.ok_or_else(|| MalformedState::new_err("a key's state is malformed"))?;
     let claims = call.claims(py);
     let run = |op| {

@@ -43,7 +43,7 @@ fn are_queued_for(claims: &[Claim]) -> bool {
     queue::has_waiters(&subjects(claims))
 }
 
-pub fn subjects(claims: &[Claim]) -> SmallVec<[Subject; 2]> {
+pub fn subjects(claims: &[Claim]) -> SmallVec<Subject, 2> {
     claims.iter().map(Claim::subject).collect()
 }
 

@@ -5,21 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ipnet::IpNet;
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString};
+use pyo3::types::PyString;
 
-use super::headers::item_of;
 use super::hooks::warn;
 use crate::web::address::{self, Proxies};
 use crate::web::paths::Pattern;
 
 type Text<'a, 'py> = &'a Bound<'py, PyString>;
-/// A request's peer and the value of its forwarding header, each "" if there is none.
-type Origin<'py> = (Bound<'py, PyString>, Bound<'py, PyString>);
 
 #[pyclass(frozen, module = "tidegate._native")]
-pub struct Networks(Vec<IpNet>);
+pub struct Networks(pub Vec<IpNet>);
 
 #[pymethods]
 impl Networks {
@@ -32,18 +28,11 @@ impl Networks {
         };
         texts.iter().map(read).collect::<PyResult<_>>().map(Self)
     }
-
-    /// Whether a request's client is in one of them.
-    #[pyo3(signature = (proxies, header, origin, /))]
-    fn hold_client(&self, proxies: &PyProxies, header: &str, origin: Origin) -> bool {
-        let (peer, value) = (origin.0.to_string_lossy(), origin.1.to_string_lossy());
-        address::is_within(proxies.trusted.client(&peer, (header, &value)), &self.0)
-    }
 }
 
 #[pyclass(frozen, name = "Proxies", module = "tidegate._native")]
 pub struct PyProxies {
-    trusted: Proxies,
+    pub trusted: Proxies,
     /// Each hint is logged once. A setting that the user has made needs none about the header.
     hinted_at_header: AtomicBool,
     hinted_at_socket: AtomicBool,
@@ -78,14 +67,14 @@ impl PyProxies {
     }
 
     /// A request's client as limits count it. `prefixes` are for IPv4 and IPv6.
-    #[pyo3(signature = (prefixes, header, origin, /))]
-    fn client_key<'py>(
+    #[pyo3(signature = (prefixes, header, peer, forwarded, /))]
+    pub fn client_key<'py>(
         &self,
         prefixes: (u8, u8),
         header: &str,
-        origin: Origin<'py>,
+        peer: &Bound<'py, PyString>,
+        forwarded: &str,
     ) -> Bound<'py, PyString> {
-        let (peer, forwarded) = (&origin.0, origin.1.to_string_lossy());
         let (py, host) = (peer.py(), peer.to_string_lossy());
         // A peer that the header itself names was put there by the server, which has dealt with it.
         if !forwarded.is_empty()
@@ -98,7 +87,7 @@ impl PyProxies {
                            trusted_proxies";
             hint(py, &self.hinted_at_header, message);
         }
-        let client = self.trusted.client(&host, (header, &forwarded));
+        let client = self.trusted.client(&host, (header, forwarded));
         if client.is_empty() {
             let message = "a request has no client address, as on a unix socket, so all such \
                            requests share one budget. Behind a proxy, set trusted_proxies=\"unix\"";
@@ -109,33 +98,6 @@ impl PyProxies {
             key => PyString::new(py, key.as_deref().unwrap_or(client)),
         }
     }
-}
-
-/// The values of an ASGI scope's header lines of one name.
-#[pyfunction]
-#[pyo3(signature = (scope, name, /))]
-pub fn header_lines(scope: &Bound<'_, PyAny>, name: &str) -> PyResult<Vec<String>> {
-    let (py, mut lines) = (scope.py(), Vec::new());
-    let pairs = match scope
-        .get_item(intern!(py, "headers"))?
-        .cast_into::<PyList>()
-    {
-        Ok(pairs) => pairs,
-        // Any iterable is allowed, and the app must be able to read it afterwards.
-        Err(other) => {
-            let pairs = py.get_type::<PyList>().call1((other.into_inner(),))?;
-            scope.set_item("headers", &pairs)?;
-            pairs.cast_into()?
-        }
-    };
-    for pair in &pairs {
-        let own = item_of(&pair, 0)?.cast_into::<PyBytes>()?;
-        if own.as_bytes().eq_ignore_ascii_case(name.as_bytes()) {
-            let value = item_of(&pair, 1)?.cast_into::<PyBytes>()?;
-            lines.push(value.as_bytes().iter().copied().map(char::from).collect());
-        }
-    }
-    Ok(lines)
 }
 
 #[pyclass(frozen, module = "tidegate._native")]
@@ -157,8 +119,13 @@ impl Paths {
     /// The first pattern that matches.
     #[pyo3(signature = (path, /))]
     fn find(&self, path: Text) -> Option<&Py<PyString>> {
-        let path = path.to_string_lossy();
-        let found = self.0.iter().find(|(pattern, _)| pattern.matches(&path));
+        self.first_for(&path.to_string_lossy())
+    }
+}
+
+impl Paths {
+    pub fn first_for(&self, path: &str) -> Option<&Py<PyString>> {
+        let found = self.0.iter().find(|(pattern, _)| pattern.matches(path));
         found.map(|(_, text)| text)
     }
 }

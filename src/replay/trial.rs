@@ -59,8 +59,8 @@ impl Trial {
     pub fn put(&mut self, time: u64, key: &[u8]) {
         self.clock.store(time, Release);
         let claim = |budget| Claim::new(budget, Table::hash(&budget.table, 0, key), 1);
-        let claims: SmallVec<[_; 2]> = self.budgets.iter().map(claim).collect();
-        let mut verdicts = SmallVec::<[_; 2]>::from_elem(Verdict::default(), claims.len());
+        let claims: SmallVec<_, 2> = self.budgets.iter().map(claim).collect();
+        let mut verdicts = smallvec::from_elem::<_, 2>(Verdict::default(), claims.len());
         decide_all::<false>(&claims, true, 0, &mut verdicts);
         if verdicts.iter().all(Verdict::allowed) {
             return;
@@ -76,10 +76,7 @@ impl Trial {
 
 /// How many of the minutes in which some client was active had each number of its requests.
 pub fn busy_minutes(sorter: &mut Sorter) -> io::Result<HashMap<u64, u64>> {
-    let (mut minutes, mut open) = (
-        HashMap::new(),
-        (0, HashMap::<SmallVec<[u8; 24]>, u64>::new()),
-    );
+    let (mut minutes, mut open) = (HashMap::new(), (0, HashMap::<SmallVec<u8, 24>, u64>::new()));
     let mut close = |clients: &mut HashMap<_, u64>| {
         std::mem::take(clients)
             .into_values()

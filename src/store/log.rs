@@ -28,7 +28,7 @@ impl<T: Send + Sync> Log<T> {
     pub fn push(&self, value: T) -> &T {
         let older = null_mut();
         let node = Box::into_raw(Box::new(Node { value, older }));
-        _ = self.newest.fetch_update(AcqRel, Acquire, |older| {
+        _ = self.newest.try_update(AcqRel, Acquire, |older| {
             // SAFETY: no other thread sees the node until this update succeeds.
             unsafe { (*node).older = older };
             Some(node)

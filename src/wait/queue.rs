@@ -26,7 +26,7 @@ static QUEUES: LazyLock<Mutex<Queues>> = LazyLock::new(Mutex::default);
 static WAITERS: AtomicUsize = AtomicUsize::new(0);
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 
-type ToWake = SmallVec<[Arc<Signal>; 2]>;
+type ToWake = SmallVec<Arc<Signal>, 2>;
 
 #[derive(Default)]
 struct Queues {
@@ -151,7 +151,7 @@ pub fn count() -> usize {
 pub fn next_rank(priority: i16) -> u64 {
     let now = Clock::System.exact_now() / 1000;
     let later = |last: u64| now.max(last + 1);
-    let last = ARRIVALS.fetch_update(Relaxed, Relaxed, |last| Some(later(last)));
+    let last = ARRIVALS.try_update(Relaxed, Relaxed, |last| Some(later(last)));
     let arrival = later(last.unwrap_or(0)) & ((1 << ARRIVAL_BITS) - 1);
     u64::from(i16::MAX.abs_diff(priority)) << ARRIVAL_BITS | arrival
 }
@@ -167,7 +167,7 @@ pub fn has_waiters(subjects: &[Subject]) -> bool {
 
 /// A place in line, numbered when the call arrives and taken up only if the call must wait.
 pub struct Ticket {
-    pub subjects: SmallVec<[Subject; 2]>,
+    pub subjects: SmallVec<Subject, 2>,
     id: u64,
     units: u64,
     pub rank: u64,
@@ -175,7 +175,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(subjects: SmallVec<[Subject; 2]>, units: u64, rank: u64) -> Self {
+    pub fn new(subjects: SmallVec<Subject, 2>, units: u64, rank: u64) -> Self {
         Self {
             id: queue_id(&subjects),
             subjects,

@@ -21,9 +21,9 @@ const TOKENS_A_REQUEST: f64 = 0.02;
 /// The headers that may be hints, in lower case.
 #[derive(Default)]
 pub struct Fields {
-    text: SmallVec<[u8; 256]>,
+    text: SmallVec<u8, 256>,
     /// Where each name starts, where its value does, and where that ends.
-    spans: SmallVec<[[usize; 3]; 8]>,
+    spans: SmallVec<[usize; 3], 8>,
 }
 
 /// Times are seconds from now.
@@ -103,8 +103,8 @@ impl Fields {
     pub fn add(&mut self, name: &[u8], value: &[u8]) {
         let (start, value) = (self.text.len(), value.trim_ascii());
         if name.len() + value.len() <= LONGEST_FIELD && self.spans.len() < MOST_FIELDS {
-            self.text.extend_from_slice(name);
-            self.text.extend_from_slice(value);
+            self.text.extend_from_slice_copy(name);
+            self.text.extend_from_slice_copy(value);
             (self.spans).push([start, start + name.len(), self.text.len()]);
         }
     }
@@ -121,7 +121,7 @@ impl Fields {
         let text = str::from_utf8(&self.text).unwrap_or_default();
         let pair =
             |[start, middle, end]: &[usize; 3]| (&text[*start..*middle], &text[*middle..*end]);
-        let pairs: SmallVec<[_; 8]> = self.spans.iter().map(pair).collect();
+        let pairs: SmallVec<_, 8> = self.spans.iter().map(pair).collect();
         Reader { pairs: &pairs, now }.hints(status)
     }
 }

@@ -209,6 +209,12 @@ def test_a_rule_and_a_plans_own_limiter_can_pause():
     assert get("/x", headers={"X-API-Key": "k"}).status_code == 429
 
 
+def test_an_apps_limit_by_a_parameter_leaves_fastapis_own_pages_working():
+    get = TestClient(api_with(RateLimit("1/hour", key="name"), limit="9/hour")).get
+    statuses = [get(it).status_code for it in ("/docs", "/docs", "/openapi.json", "/x", "/x")]
+    assert statuses == [200, 200, 200, 200, 429]
+
+
 def test_a_mapping_pauses_and_resets_only_the_members_that_it_names():
     both = AllOf(site=SlidingLog(9, 60), user=TokenBucket(1, 2, per=60))
     both.hit({"user": "ada"})

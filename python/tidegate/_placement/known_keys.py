@@ -20,7 +20,7 @@ def keys_known_as(known: Key, notes: Notes) -> list[Key]:
         address = None
     else:
         prefixes = notes.ipv4_prefix, notes.ipv6_prefix
-        address = Proxies().client_key(prefixes, "", (text.partition("/")[0], ""))
+        address = Proxies().client_key(prefixes, "", text.partition("/")[0], "")
     if notes.keyed_by == "ip":
         if address is None and text != "unknown":
             raise ValueError("this limit counts by address, and that key is not one")

@@ -53,8 +53,8 @@ class Django(Wsgi):
         path: str = data["PATH_INFO"]  # Django has decoded it.
         return path
 
-    def other_paths(self, data: Any) -> Iterable[str]:
-        """With no language prefix or format suffix, and with the prefix that the site is under."""
+    def spellings(self, data: Any) -> Iterable[str]:
+        """Also with no language prefix or format suffix, and with the site's own prefix."""
         path = plain = data["PATH_INFO"]
         is_translated = is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]
         language = translation.get_language_from_path(path) if is_translated else None
@@ -68,7 +68,8 @@ class Django(Wsgi):
                 if "format" in resolve(path).kwargs:
                     plain = plain.rpartition(".")[0]
         prefix = settings.FORCE_SCRIPT_NAME
-        return [plain, path.removeprefix(prefix.rstrip("/")), prefix + plain] if prefix else [plain]
+        others = [path.removeprefix(prefix.rstrip("/")), prefix + plain] if prefix else []
+        return [path, plain, *others]
 
     def route(self, request: Any) -> str:
         match = _match(request)
@@ -162,8 +163,11 @@ def add_headers(transaction: Transaction, response: Any) -> None:
     transaction.collecting = False
     theirs = [*response.items()]
     ours = transaction.with_headers(theirs, response.status_code)
-    for name, _ in {*theirs}.difference(ours):
-        del response[name]
-    for name, value in ours:
-        if (name, value) not in theirs:
-            response[name] = value
+    kept, headers = 0, response.headers
+    for pair in theirs:  # Those that stay are still in order, and come first.
+        if kept < len(ours) and ours[kept] is pair:
+            kept += 1
+        else:
+            del headers[pair[0]]
+    for name, value in ours[kept:]:
+        headers[name] = value

@@ -8,25 +8,24 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import cache
 from typing import Any, ClassVar
 
 from .._base.driver import AWAITING, Driver
 from .._base.lazy import load
 from .._base.types import Key
-from .._native import header_lines
+from .._native import Reader
+from .._placement.settings import PROCESS
 
 
 class Framework:
+    #: For a request's method, headers and client.
+    reader: Reader
     #: Whether a limit runs after routing, so that the route and its parameters are known.
     knows_route = False
     #: Whether every request is served on an event loop.
     always_async = False
     #: Keys that can be asked for by name, as callables of the request.
     named_keys: ClassVar[Mapping[str, Callable[[Any], Key]]] = {}
-
-    def method(self, data: Any) -> str:
-        raise NotImplementedError
 
     def path(self, data: Any) -> str:
         """The path as routes see it: decoded, and without the prefix the app is mounted at."""
@@ -35,17 +34,9 @@ class Framework:
     def query(self, data: Any) -> str:
         raise NotImplementedError
 
-    def header(self, data: Any, name: str) -> str | None:
-        """The value that the app would read. `name` is in lower case."""
-        raise NotImplementedError
-
-    def other_paths(self, data: Any) -> Iterable[str]:
-        """The same route's other spellings, such as with no language prefix."""
-        return ()
-
-    def origin(self, data: Any, header: str) -> tuple[str, str]:
-        """The peer's address and all the lines of that header, each "" if there is none."""
-        raise NotImplementedError
+    def spellings(self, data: Any) -> Iterable[str]:
+        """Its path, and then the same route's others, such as with no language prefix."""
+        return (self.path(data),)
 
     def route(self, request: Any) -> str:
         """The template of the matched route, prefixes included."""
@@ -74,10 +65,10 @@ class Framework:
     def is_preflight(self, data: Any) -> bool:
         """Whether an OPTIONS request is one that a browser sends to ask about CORS."""
         return bool(
-            self.header(data, "origin")
-            and self.header(data, "access-control-request-method")
-            and self.header(data, "content-length") in (None, "", "0")
-            and not self.header(data, "transfer-encoding")
+            self.reader.header(data, "origin")
+            and self.reader.header(data, "access-control-request-method")
+            and self.reader.header(data, "content-length") in (None, "", "0")
+            and not self.reader.header(data, "transfer-encoding")
         )
 
     async def call(
@@ -96,14 +87,11 @@ async def awaited(result: Awaitable[Any]) -> Any:
 
 
 class Asgi(Framework):
+    reader = Reader(True, PROCESS)
     always_async = True
 
     async def has_gone(self, data: Any, request: Any, transaction: Any) -> bool:
         return data["type"] == "http" and bool(await transaction.has_gone(data))
-
-    def method(self, data: Any) -> str:
-        method: str = data.get("method", "GET")  # A WebSocket opens with a GET.
-        return method
 
     def path(self, data: Any) -> str:
         path: str = data["path"]
@@ -113,18 +101,12 @@ class Asgi(Framework):
     def query(self, data: Any) -> str:
         return str(data.get("query_string", b""), "latin-1")
 
-    def header(self, data: Any, name: str) -> str | None:
-        return next(iter(header_lines(data, name)), None)
-
-    def other_paths(self, data: Any) -> Iterable[str]:
+    def spellings(self, data: Any) -> Iterable[str]:
         """Django takes its FORCE_SCRIPT_NAME off the path."""
         settings = getattr(sys.modules.get("django.conf"), "settings", None)
         prefix = settings is not None and settings.configured and settings.FORCE_SCRIPT_NAME
-        return [data["path"].removeprefix(prefix.rstrip("/"))] if prefix else ()
-
-    def origin(self, data: Any, header: str) -> tuple[str, str]:
-        client = data.get("client")
-        return (client[0] if client else ""), ",".join(header_lines(data, header))
+        path = self.path(data)
+        return (path, data["path"].removeprefix(prefix.rstrip("/"))) if prefix else (path,)
 
 
 class Litestar(Asgi):
@@ -138,9 +120,7 @@ class Litestar(Asgi):
 
 
 class Wsgi(Framework):
-    def method(self, data: Any) -> str:
-        method: str = data["REQUEST_METHOD"]
-        return method.upper()
+    reader = Reader(False, PROCESS)
 
     def path(self, data: Any) -> str:
         path: str = data.get("PATH_INFO", "")
@@ -149,19 +129,6 @@ class Wsgi(Framework):
     def query(self, data: Any) -> str:
         query: str = data.get("QUERY_STRING", "")
         return query
-
-    def header(self, data: Any, name: str) -> str | None:
-        value: str | None = data.get(_variable(name))
-        return value
-
-    def origin(self, data: Any, header: str) -> tuple[str, str]:
-        return data.get("REMOTE_ADDR") or "", data.get(_variable(header)) or ""
-
-
-@cache
-def _variable(header: str) -> str:
-    variable = header.upper().replace("-", "_")
-    return variable if variable in ("CONTENT_LENGTH", "CONTENT_TYPE") else f"HTTP_{variable}"
 
 
 ASGI = Asgi()

@@ -12,7 +12,6 @@ from .._base.types import Key
 from .._limiters.classes import Limiter
 from .._placement.known_keys import one_spelling
 from .._placement.proxies import header_name
-from .._placement.settings import PROCESS
 from .frameworks import ASGI, WSGI, Framework
 from .options import DEFAULT_SETTINGS, Settings, settings_in
 from .transaction import TRANSACTION
@@ -38,7 +37,7 @@ def client_ip(
     if (trusted_proxies, client_ip_header, ipv6_prefix) != (None, None, None):
         given = {"trusted_proxies": trusted_proxies, "client_ip_header": client_ip_header}
         settings = replace(settings, **settings_in({**given, "ipv6_prefix": ipv6_prefix}))
-    return read_address(ASGI if "headers" in data else WSGI, data, request, settings)
+    return (ASGI if "headers" in data else WSGI).reader.address(data, settings)
 
 
 def data_of(request: Any) -> Any:
@@ -47,13 +46,6 @@ def data_of(request: Any) -> Any:
         return request
     found = (getattr(request, name, None) for name in ("META", "scope", "environ"))
     return next(filter(None, found), None)
-
-
-def read_address(framework: Framework, data: Any, request: Any, settings: Settings) -> str:
-    header = settings.client_ip_header or PROCESS.client_ip_header
-    return (settings.trusted_proxies or PROCESS.proxies).client_key(
-        (settings.ipv4_prefix, settings.ipv6_prefix), header, framework.origin(data, header)
-    )
 
 
 def keyed_by(option: object) -> str:
@@ -74,19 +66,19 @@ def keyed_by(option: object) -> str:
     return "parameter"
 
 
-def key_reader(key: object, framework: Framework) -> KeyReader:
-    """The reader for a `key` that is not a callable."""
+def key_source(key: object, framework: Framework) -> str | KeyReader | None:
+    """For a `key` that is not a callable: a source that a `Checkpoint` reads, or else a reader."""
     if key is None:
-        return lambda *_: None
+        return None
     if not isinstance(key, str):
         raise TypeError(f"key must be a name, a callable of the request or None, not {key!r}")
     source, colon, name = (part.strip() for part in key.partition(":"))
     if source.lower() == "ip" and not colon:
-        return read_address
+        return ""
     if source.lower() == "header" and re.fullmatch(r"[\w-]+", name, re.ASCII):
         if (header := header_name(name)).endswith("authorization"):
-            return _or_address(lambda data: one_spelling(framework.header(data, header)))
-        return _or_address(lambda data: framework.header(data, header))
+            return _or_address(lambda data: one_spelling(framework.reader.header(data, header)))
+        return header
     if source.lower() == "query" and name:
         return _or_address(lambda data: _query_parameter(framework, data, name))
     if framework.knows_route and parameter_named(key):
@@ -111,9 +103,9 @@ def unknown_parameter(name: str, route: str) -> LookupError:
 
 
 def _or_address(read: Callable[[Any], str | None]) -> KeyReader:
-    """The fallback is a tuple, so that no value a client sends can spend another's budget."""
+    """Falls back as `Checkpoint.key` does."""
     return lambda framework, data, request, settings: (
-        read(data) or ("ip", read_address(framework, data, request, settings))
+        read(data) or ("ip", framework.reader.address(data, settings))
     )
 
 

@@ -14,7 +14,7 @@ from .._guarding.callables import check_plain_function
 from .._guarding.choices import Choices
 from .._guarding.observer import Observer
 from .._limiters.classes import Limiter, as_limiter
-from .._native import Decision, Grant, Patience
+from .._native import Checkpoint, Decision, Grant, Patience, note_decision, note_spend
 from .._placement.binding import list_route
 from .._placement.members import Placement
 from .._placement.names import Site
@@ -25,7 +25,7 @@ from .frameworks import Framework
 from .keys import (
     client_ip,
     data_of,
-    key_reader,
+    key_source,
     keyed_by,
     parameter_named,
     unknown_parameter,
@@ -43,7 +43,7 @@ from .options import (
     status_test,
 )
 from .pauses import Pauses
-from .selection import Selection
+from .selection import selection_of
 from .transaction import TRANSACTION, Tentative, Transaction
 from .undecided import Undecided
 
@@ -57,12 +57,13 @@ class Limit:
     def __init__(self, options: Mapping[str, Any], framework: Framework, site: Site | None) -> None:
         """With no `site`, the options are only checked."""
         option = checked_names(options).get
-        self._framework = framework
+        self.framework = framework
         self._callbacks: dict[str, Callable[..., Any]] = {}
         #: The options whose values the framework supplies to `admit`, such as `Depends(...)`.
         self.provided: dict[str, Any] = {}
         self._overrides = settings_in(options)
-        self._last_settings = (DEFAULT_SETTINGS, replace(DEFAULT_SETTINGS, **self._overrides))
+        #: The defaults of its latest request, and its settings under those.
+        self.last_settings = (DEFAULT_SETTINGS, replace(DEFAULT_SETTINGS, **self._overrides))
         self.count_if = status_test(option("count_if"))
         self.observer = Observer(option("on_refusal"), option("dry_run", False))
         self._patience = Patience(option("wait", False))
@@ -75,8 +76,7 @@ class Limit:
         self.counts_refused = checked_flag("count_refused", option("count_refused", False))
         self._exemptions: list[str] = []
         fixed = [item for item in as_list(option("exempt")) if not self._exempts_by_request(item)]
-        self.selection = Selection(option("paths"), option("methods"), fixed)
-        self._selects = bool(self.selection.paths or self.selection.methods or fixed)
+        self.selection = selection_of(option("paths"), option("methods"), fixed)
         self._set_key(option("key", "ip"), option("per_route", False))
         self._cost_varies = self._varies("cost", option("cost"))
         self._cost: Cost = 1 if self._cost_varies else option("cost", 1)
@@ -90,10 +90,16 @@ class Limit:
         self._waits = option("wait", False) is not False
         #: Whether a client's usage is spread over keys or limiters that a pause cannot all name.
         self._is_spread = bool(self._per_route or self._choices)
+        spend = None
+        varies = self._callbacks or self.provided or callable(self._source) or self._per_route
+        if self.limiter and not (varies or self.count_if or self.observer.dry_run):
+            spend = self.limiter, self._cost, self._patience, _SECRET.get(self._keyed_by)
+        source = None if callable(self._source) else self._source
+        self.checkpoint = Checkpoint(self.selection, source, spend)
 
     def _varies(self, name: str, value: object) -> bool:
         """Whether `value` is worked out for each request. If so, it is kept under `name`."""
-        if self._framework.provides(value):
+        if self.framework.provides(value):
             self.provided[name] = value
         elif type(value).__module__ == "fastapi.params":
             raise TypeError(
@@ -115,15 +121,14 @@ class Limit:
         #: The `key` option, with "user" as it was written.
         self.key, self._keyed_by = key, keyed_by(key)
         if isinstance(key, str):
-            key = self._framework.named_keys.get(key.strip().lower(), key)
-        varies = key is not client_ip and self._varies("key", key)
-        self._read_key = (
-            None if varies else key_reader("ip" if key is client_ip else key, self._framework)
-        )
+            key = self.framework.named_keys.get(key.strip().lower(), key)
+        self._key_varies = key is not client_ip and self._varies("key", key)
+        named = "ip" if key is client_ip else key
+        self._source = None if self._key_varies else key_source(named, self.framework)
         #: The route parameter that is the key, if one is.
         self.parameter = parameter_named(key)
         self._per_route = "path" if per_route == "path" else checked_flag("per_route", per_route)
-        if per_route and not (self._framework.knows_route or self.selection.paths):
+        if per_route and not (self.framework.knows_route or self.selection.paths):
             raise TypeError(
                 "a middleware runs before routing, so per_route needs paths=[...] to split by. "
                 "In FastAPI, use FastAPI(dependencies=[Depends(RateLimit(..., per_route=True))])"
@@ -143,7 +148,7 @@ class Limit:
                 raise TypeError("give either a limit or rate= and capacity=, not both")
             if site:
                 source = getattr(limit, "dependency", limit)
-                self._choices = Choices(place_of_choices(given, site, source, key), self._annotate)
+                self._choices = Choices(place_of_choices(given, site, source, key), self._adopt)
             if not isinstance(self._cost, Mapping):
                 as_limiter("1/s", Placement()).hold(None, self._cost)  # Checks the cost.
             return
@@ -159,6 +164,10 @@ class Limit:
     def notes(self) -> Notes:
         prefixes = self.settings.ipv4_prefix, self.settings.ipv6_prefix
         return Notes(self._keyed_by, *prefixes, bool(self._per_route), self._choices is not None)
+
+    def _adopt(self, chosen: Limiter) -> None:
+        self._check_fit(chosen)
+        self._annotate(chosen)
 
     def _annotate(self, limiter: Limiter) -> None:
         own = zip(_OWN_NOTES, self.notes, strict=False)
@@ -185,10 +194,10 @@ class Limit:
             raise unknown_parameter(self.parameter, getattr(view, "__qualname__", repr(view)))
 
     def settings_under(self, defaults: Settings) -> Settings:
-        known, settings = self._last_settings
+        known, settings = self.last_settings
         if known is not defaults:
             settings = replace(defaults, **self._overrides) if self._overrides else defaults
-            self._last_settings = (defaults, settings)
+            self.last_settings = (defaults, settings)
             if self.limiter and self._is_placed:
                 self._annotate(self.limiter)
         return settings
@@ -196,51 +205,31 @@ class Limit:
     @property
     def settings(self) -> Settings:
         """As of its latest request."""
-        return self._last_settings[1]
+        return self.last_settings[1]
 
-    async def admit(
-        self,
-        driver: Driver,
-        data: Any,
-        request: Any,
-        transaction: Transaction,
-        provided: Any = None,
-        preflights_free: bool = True,
+    async def charge(
+        self, driver: Driver, data: Any, request: Any, transaction: Transaction, provided: Any
     ) -> bool:
-        """Charge a request, record that in its transaction, and say whether it may go on.
+        """For a request that it covers, and whose spend its checkpoint could not work out.
 
-        With its state on this host and no waiting or async callback, this never suspends.
+        Says whether it may go on. With its state on this host and no waiting or async callback,
+        this never suspends.
         """
-        framework, (known, settings) = self._framework, self._last_settings
-        if known is not transaction.defaults:
-            settings = self.settings_under(transaction.defaults)
-        transaction.settings, transaction.latest = settings, None
-        if transaction.spends and (spend := transaction.spend_of(self)):
-            transaction.latest = spend[1].decision
-            return True
-
-        method = framework.method(data)
-        if self._selects and not self.selection.covers(framework, data, method, settings):
-            return True
-        is_preflight = method == "OPTIONS" and framework.is_preflight(data)
-        if is_preflight and preflights_free and not self.selection.methods:
-            return True
         for name in self._exemptions:
             if await self._value(name, driver, request, provided):
                 return True
-
-        limiter, cost, chosen = self.limiter, self._cost, None
+        limiter, cost, chosen, settings = self.limiter, self._cost, None, transaction.settings
         if self._choices:
             if (chosen := await self._value("limit", driver, request, provided)) is None:
                 return True
-            self._check_fit(limiter := self._choices.limiter_for(chosen))
+            limiter = self._choices.limiter_for(chosen)
         assert limiter is not None
         if self._cost_varies:
             cost = await self._value("cost", driver, request, provided)
-        if self._read_key is None:
+        if self._key_varies:
             client = await self._value("key", driver, request, provided)
         else:
-            client = self._read_key(framework, data, request, settings)
+            client = self._named_key(data, request, settings)
         key = self._within_route(limiter, client, data, request) if self._per_route else client
 
         rehearses = self.observer.dry_run and self.observer.rehearses(limiter)
@@ -250,39 +239,50 @@ class Limit:
         )
         paused = await self.pauses.refusal(driver, client, chosen) if self._is_spread else None
         unmet = grant._try() if paused is None else grant._call().conclude([paused])
+        return await self.conclude(driver, data, request, transaction, limiter, key, grant, unmet)
+
+    async def conclude(
+        self,
+        driver: Driver,
+        data: Any,
+        request: Any,
+        transaction: Transaction,
+        limiter: Limiter,
+        key: Key,
+        grant: Grant,
+        unmet: Any,
+    ) -> bool:
+        """Wait, refuse or take note of a spend, given what `Grant._try` returned."""
+        spend, style = (self, grant, limiter, key), transaction.settings.headers
         if type(unmet) is Grant:
             unmet = await self.observer.wait(driver, limiter, grant)
-            if (
-                unmet is None
-                and self._waits
-                and await framework.has_gone(data, request, transaction)
-            ):
-                transaction.spends += ((self, grant, limiter, key),)
+            may_be_gone = unmet is None and self._waits and grant._has_waited
+            if may_be_gone and await self.framework.has_gone(data, request, transaction):
+                note_spend(transaction, spend, None)
                 transaction.latest = Decision(False, grant.decision.limit, 0)
                 await transaction.undo(driver)
                 return False
-        # Clients cannot tell that a dry run is there.
-        style = None if rehearses else settings.headers
+        if self.observer.dry_run and self.observer.rehearses(limiter):
+            style = None  # Clients cannot tell that it is there.
         if style == "ietf":
             transaction.policies = (*(transaction.policies or ()), *limiter._policies)
         if unmet is not None:
             goes_on = await self._refuse(driver, request, transaction, limiter, key, unmet, style)
             if not goes_on or unmet._rehearsed is None:
                 return goes_on
-        transaction.latest = decision = grant.decision
-        if decision._is_lenient:
-            style = None
-        transaction.spends += ((self, grant, limiter, key),)
-        if limiter._holds_permits:
-            transaction.holds_permits = True
+        note_spend(transaction, spend, None if self.count_if else style)
         if self.count_if:
+            style = None if grant.decision._is_lenient else style
             undecided = self._undecided.mark(limiter, key)
             transaction.tentative += (
                 Tentative(grant, limiter, key, self.count_if, style, undecided),
             )
-        else:
-            transaction.note(decision, style)
         return True
+
+    def _named_key(self, data: Any, request: Any, settings: Settings) -> Key:
+        if callable(self._source):
+            return self._source(self.framework, data, request, settings)
+        return self.checkpoint.key(self.framework.reader, data, settings)
 
     async def _refuse(
         self,
@@ -298,9 +298,9 @@ class Limit:
         if self.count_if and not decision:
             decision = self._undecided.softened(limiter, key, decision)
         transaction.latest = decision
-        public = self._framework.public(request)
+        public = self.framework.public(request)
         if not (goes_on := bool(decision) or self.observer.rehearses(limiter)):
-            transaction.note(decision, style)
+            note_decision(transaction, decision, style)
             await transaction.undo(driver)
         if rest := self.observer.report(limiter, key, decision, public):
             await rest
@@ -308,7 +308,7 @@ class Limit:
 
     async def budget_of(self, driver: Driver, request: Any) -> tuple[Limiter, Key] | None:
         """What a request spends, whether or not this limit is on its route. None for no limit."""
-        data, framework = data_of(request), self._framework
+        data, framework = data_of(request), self.framework
         if spend := data.get(TRANSACTION) and data[TRANSACTION].spend_of(self):
             return spend[2], spend[3]
         if self.provided:
@@ -319,10 +319,10 @@ class Limit:
             limiter = self._choices.limiter_for(chosen)
         if limiter is None:
             return None
-        if self._read_key is None:
+        if self._key_varies:
             key = await self._value("key", driver, request, None)
         else:
-            key = self._read_key(framework, data, request, self.settings)
+            key = self._named_key(data, request, self.settings)
         return limiter, self._within_route(limiter, key, data, request) if self._per_route else key
 
     def budgets_of(self, client: Key) -> list[tuple[Limiter, Key]]:
@@ -336,18 +336,18 @@ class Limit:
     async def _value(self, name: str, driver: Driver, request: Any, provided: Any) -> Any:
         if name in self.provided:
             return provided[name]
-        return await self._framework.call(driver, self._callbacks[name], request)
+        return await self.framework.call(driver, self._callbacks[name], request)
 
     def _within_route(self, limiter: Limiter, key: Key, data: Any, request: Any) -> Key:
         """Made-up methods share one budget, as HEAD shares GET's."""
-        framework = self._framework
-        method = framework.method(data)
+        framework = self.framework
+        method = framework.reader.method(data)
         method = "GET" if method == "HEAD" else method if method in KNOWN_METHODS else "OTHER"
         method = "ANY" if self._per_route == "path" else method
         if framework.knows_route or self.selection.paths is None:
             route = framework.route(request)
         else:
-            spellings = (framework.path(data), *framework.other_paths(data))
+            spellings = framework.spellings(data)
             route = next(filter(None, map(self.selection.paths.find, spellings)), "")
         if (
             served := (limiter._members[0][1].placement.name, method, route)

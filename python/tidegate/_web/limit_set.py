@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
 from .._base.driver import Driver
 from .._limiters.classes import Limiter
+from .._native import pass_limits
 from .._placement.members import Placement
 from .._placement.names import Site
 from .._placement.rules import combine
@@ -104,15 +105,38 @@ class LimitSet:
         )
 
 
-async def admit_all(
+def admit_all(
     limits: list[Limit],
     driver: Driver,
     data: Any,
     request: Any,
     transaction: Transaction,
     provided: Any = None,
+    preflights_free: bool = True,
+) -> Coroutine[Any, Any, bool] | None:
+    """Charge a request. None if it may go on, or else what is left to do, which then says."""
+    stop = pass_limits(limits, 0, data, transaction, preflights_free)
+    return stop and _go_on(
+        stop, limits, (driver, data, request, transaction), provided, preflights_free
+    )
+
+
+async def _go_on(
+    stop: Any,
+    limits: list[Limit],
+    visit: tuple[Driver, Any, Any, Transaction],
+    provided: Any,
+    preflights_free: bool,
 ) -> bool:
-    for limit in limits:
-        if not await limit.admit(driver, data, request, transaction, provided):
+    _, data, _, transaction = visit
+    while stop:
+        index, begun = stop
+        limit: Any = limits[index]
+        if not await (
+            limit.conclude(*visit, limit.limiter, *begun)
+            if begun
+            else limit.charge(*visit, provided)
+        ):
             return False
+        stop = pass_limits(limits, index + 1, data, transaction, preflights_free)
     return True

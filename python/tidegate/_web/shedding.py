@@ -19,7 +19,7 @@ from .frameworks import Framework
 from .internals.servers import asgi_socket, requests_without_a_thread, wsgi_socket
 from .options import DEFAULT_SETTINGS, as_list
 from .queues import Listeners, LoopLag, proxy_wait, socket_wait
-from .selection import Selection
+from .selection import selection_of
 
 NAME = "overload"
 STATUS = 503
@@ -64,7 +64,7 @@ class Shedding:
         self._priority_of, self._priorities = _checked_priority(priority)
         self._exemptions = [it for it in as_list(exempt) if callable(it)]
         fixed = [it for it in as_list(exempt) if not callable(it)]
-        self._selection = Selection(None, None, fixed) if fixed else None
+        self._selection = selection_of(None, None, fixed) if fixed else None
         for name, callback in (
             ("priority", priority),
             *(("exempt", it) for it in self._exemptions),
@@ -100,7 +100,7 @@ class Shedding:
     def _is_exempt(self, data: Any, request: Any) -> bool:
         framework = self._framework
         return bool(
-            self._selection and not self._selection.covers(framework, data, "", DEFAULT_SETTINGS)
+            self._selection and not self._selection.covers(framework, data, DEFAULT_SETTINGS)
         ) or any(exempts(framework.public(request)) for exempts in self._exemptions)
 
     def _priority(self, data: Any, request: Any) -> int:
@@ -116,12 +116,14 @@ class Shedding:
         own = socket_wait(asgi_socket(*callables) if is_asgi else wsgi_socket(data))
         framework = self._framework
         # Each byte of a body starts the kernel's time again, so a slow upload would seem on time.
-        has_body = framework.header(data, "content-length") not in (None, "", "0") or bool(
-            framework.header(data, "transfer-encoding")
+        has_body = framework.reader.header(data, "content-length") not in (None, "", "0") or bool(
+            framework.reader.header(data, "transfer-encoding")
         )
         if own is not None and not is_asgi and not has_body:
             return own, 0.0
-        told = proxy_wait(framework.origin(data, "")[0], framework.header(data, "x-request-start"))
+        told = proxy_wait(
+            framework.reader.peer(data), framework.reader.header(data, "x-request-start")
+        )
         accepted = None if is_asgi else requests_without_a_thread(data)
         if self._listeners is None or self._pid != os.getpid():
             self._listeners, self._pid = Listeners(), os.getpid()

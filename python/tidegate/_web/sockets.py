@@ -35,9 +35,9 @@ def limit_messages(
         message = await receive()
         if message["type"] != "websocket.receive":
             return message
-        if await admit_all(
-            limits, AWAITING, scope, request, Transaction(connection.defaults), provided
-        ):
+        transaction = Transaction(connection.defaults)
+        rest = admit_all(limits, AWAITING, scope, request, transaction, provided)
+        if not rest or await rest:
             return message
         await send(dict(CLOSE))
         return {**CLOSE, "type": "websocket.disconnect"}

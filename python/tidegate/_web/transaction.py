@@ -10,7 +10,7 @@ from .._base.http_errors import HttpRefusal, refusal_error
 from .._base.types import Key
 from .._limiters.classes import Limiter
 from .._limiters.slow_path import change
-from .._native import Decision, Grant, Policy
+from .._native import Decision, Grant, Policy, note_decision
 from .frameworks import Framework
 from .options import Settings
 
@@ -54,7 +54,7 @@ class Transaction:
     #: The decision that the headers report, and their style.
     tightest: Decision | None = None
     style: str | None = None
-    #: What the latest limit decided. None if it did not apply.
+    #: What the latest limit that applied decided.
     latest: Decision | None = None
     spends: tuple[Spend, ...] = ()
     #: Every policy that IETF headers are to list.
@@ -70,18 +70,11 @@ class Transaction:
         #: The middleware's settings, and those of the latest limit.
         self.defaults = self.settings = defaults
 
-    def note(self, decision: Decision, style: str | None) -> None:
-        """A limit that sends no headers is only heard when it refuses."""
-        if (style or not decision) and (
-            self.tightest is None or decision._is_tighter_than(self.tightest)
-        ):
-            self.tightest, self.style = decision, style
-
     async def note_raised(self, driver: Driver, decision: Decision) -> None:
         """Record a refusal that a view raised, unless it came from one of these limits."""
         if decision is not self.latest:
             self.latest, self.settings = decision, self.defaults
-            self.note(decision, self.defaults.headers)
+            note_decision(self, decision, self.defaults.headers)
             if self.collecting:
                 await self.undo(driver)
 
@@ -132,7 +125,7 @@ class Transaction:
             finally:
                 await _let_go(driver, [undecided])
             if decision:
-                self.note(decision, style)
+                note_decision(self, decision, style)
 
     async def undo(self, driver: Driver) -> None:
         """Give back what a request was charged, because it is not being served after all."""

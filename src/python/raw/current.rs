@@ -39,6 +39,9 @@ mod cell {
     }
 }
 
+// Only a free-threaded build needs it, which Cargo.toml has no way to say.
+use arc_swap as _;
+
 #[cfg(Py_GIL_DISABLED)]
 mod cell {
     use std::ops::Deref;
