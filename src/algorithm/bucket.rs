@@ -56,6 +56,15 @@ impl Bucket {
         }
     }
 
+    pub fn with_capacity(self, capacity: u64) -> Self {
+        let whole = self.interval.times(capacity);
+        Self {
+            capacity,
+            whole,
+            ..self
+        }
+    }
+
     /// The time until the bucket is at rest.
     #[inline(always)]
     fn debt(&self, usage: &impl Usage, now: u64) -> Span {

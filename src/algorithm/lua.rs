@@ -2,7 +2,7 @@
 //!
 //! Products and quotients are worked out here, where integers are exact at any size.
 
-use super::{Algorithm, Op, Outcome, Policy, Verdict};
+use super::{Algorithm, LARGEST_COUNT, Op, Outcome, Policy, Verdict};
 
 const SECOND: u64 = 1_000_000_000;
 pub const VERDICT_BYTES: usize = 2 + 7 * 8;
@@ -43,6 +43,12 @@ impl Terms {
 
     pub(super) fn time(&mut self, nanos: u64) -> &mut Self {
         self.number(nanos / SECOND).number(nanos % SECOND)
+    }
+
+    /// As `read_ledger` gave it.
+    pub fn ledger(&mut self, (born, credited): (u64, u64)) {
+        self.bytes.extend(&born.to_le_bytes()[..6]);
+        self.bytes.extend(credited.to_le_bytes());
     }
 
     pub fn new(policy: &Policy, request: Request) -> Self {
@@ -96,4 +102,10 @@ pub fn read_verdict(policy: &Policy, bytes: &[u8]) -> Option<Verdict> {
         verdict.retry = wait;
     }
     Some(verdict)
+}
+
+/// The first two numbers of a bucket's ledger, the second as the bits of a float.
+pub fn read_ledger(bytes: &[u8]) -> Option<(u64, u64)> {
+    let born = u64::from_le_bytes(*bytes.first_chunk()?) & LARGEST_COUNT;
+    Some((born, u64::from_le_bytes(*bytes.get(6..)?.first_chunk()?)))
 }

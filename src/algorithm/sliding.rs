@@ -43,6 +43,19 @@ impl Sliding {
         Self { limit, ..self }
     }
 
+    /// For how long spends share one expiry.
+    pub fn grain(&self) -> u64 {
+        match self.slices {
+            0 => self.step().unwrap_or(0),
+            _ => self.early,
+        }
+    }
+
+    /// For how much longer a spend would expire no later than the newest, which does in `reset`.
+    pub fn time_in_grain(&self, reset: u64) -> u64 {
+        (reset + self.early).saturating_sub(self.window)
+    }
+
     /// What a log's expiries are rounded up to, unless they are exact.
     #[inline(always)]
     fn step(&self) -> Option<u64> {

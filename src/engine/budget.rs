@@ -18,6 +18,8 @@ pub struct Budget {
     /// None if it has no name, or is itself what `in_force` returns.
     pub overrides: Option<Arc<Overrides>>,
     pub adaptive: Option<Arc<Adaptive>>,
+    /// For a remote limit whose units may be bought ahead, where this server keeps them.
+    pub stock: Option<Arc<Table>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -60,6 +62,7 @@ impl Budget {
             mode: Mode::Declared,
             overrides: None,
             adaptive: None,
+            stock: None,
         }
     }
 
@@ -83,7 +86,7 @@ impl Budget {
         }
     }
 
-    /// `decide` where that needs no lock. Otherwise None, with nothing changed.
+    /// `decide` where that needs no wait. Otherwise None, with nothing changed.
     #[inline(always)]
     fn decide_quickly<const FIGURES: bool>(&self, hash: u64, ask: Ask) -> Option<Verdict> {
         let (budget, exact_clock) = (

@@ -4,6 +4,7 @@ use super::Budget;
 use crate::algorithm::{Algorithm, Answer, Ask, LearntLimit, Permits, Usage, Verdict, decide};
 use crate::store::Step;
 
+#[derive(Clone, Copy)]
 pub struct Decide<'a, A, const FIGURES: bool> {
     pub budget: &'a Budget,
     pub algorithm: &'a A,
@@ -70,6 +71,7 @@ impl<A: Algorithm> Step for Adjust<'_, A> {
 }
 
 /// Gives back `cost` permits, provided that `holder` has `required`.
+#[derive(Clone, Copy)]
 pub struct LetGo {
     pub permits: Permits,
     pub holder: u64,

@@ -22,6 +22,8 @@ pub struct Binding {
     pub listed: SmallVec<Listed, 2>,
     /// Whether every budget is on this host.
     pub is_local: bool,
+    /// Whether every budget is on another, with a stock on this one.
+    pub has_stock: bool,
     #[pyo3(get)]
     clock: Option<Py<PyAny>>,
     /// Whether other processes can change the state.
@@ -49,6 +51,9 @@ impl Binding {
         Self {
             listed: listed(if is_all_of { &budgets } else { &[] }),
             is_local: budgets.iter().all(|budget| budget.get().store.is_none()),
+            has_stock: budgets
+                .iter()
+                .all(|budget| budget.get().local.stock.is_some()),
             budgets: budgets.into_iter().collect(),
             tally: Arc::clone(&tally.0),
             clock,

@@ -14,6 +14,7 @@ use super::binding::Binding;
 use super::counting::Keys;
 use super::decision::Decision;
 use super::demand::{Claims, Verdicts};
+use super::errand::Errand;
 use super::hooks::{self, Caller};
 use super::leases::{self, Account};
 use super::message::Envelope;
@@ -118,6 +119,7 @@ pub struct Call {
     turn: Option<Py<PyAny>>,
     /// Where its keys came from, as `label_of` takes it.
     pub origin: Option<Py<PyAny>>,
+    pub errand: Option<Box<Errand>>,
 }
 
 /// The slow path for calls that could not be finished here.
@@ -147,6 +149,7 @@ impl Call {
             custody: Arc::default(),
             turn: None,
             origin: None,
+            errand: None,
         }
     }
 

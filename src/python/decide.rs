@@ -15,7 +15,7 @@ use super::limiter::{Bond, Core};
 use super::raw::call;
 use super::waiting::others_wait;
 use crate::algorithm::{Ask, FOREVER, Op, Verdict};
-use crate::engine::{Claim, decide_all};
+use crate::engine::{Claim, decide_all, draw_all};
 use crate::store::Table;
 
 /// How many of a batch's lookups are started together.
@@ -81,11 +81,32 @@ fn decide_together<const FIGURES: bool>(
     let mut verdicts = Verdicts::new();
     verdicts.resize(claims.len(), Verdict::default());
     decide_all::<FIGURES>(claims, spend, longest_turn, &mut verdicts);
+    tightest_of(claims, &verdicts, receipts)
+}
+
+/// The decision for a remote limiter, if this server has paid ahead for the call.
+#[inline(never)]
+pub fn draw<const FIGURES: bool>(
+    claims: &[Claim],
+    spend: bool,
+    receipts: Option<&mut Receipts>,
+) -> Option<Decision> {
+    let mut verdicts: Verdicts = smallvec::from_elem(Verdict::default(), claims.len());
+    draw_all::<FIGURES>(claims, spend, &mut verdicts)
+        .then(|| tightest_of(claims, &verdicts, receipts))
+}
+
+#[inline(always)]
+fn tightest_of(
+    claims: &[Claim],
+    verdicts: &[Verdict],
+    receipts: Option<&mut Receipts>,
+) -> Decision {
     if let Some(receipts) = receipts {
         receipts.extend(verdicts.iter().map(|verdict| verdict.receipt));
     }
     let policies = claims.iter().map(|claim| &claim.budget.policy);
-    let decisions = (policies.zip(&verdicts)).map(|(policy, it)| Decision::new(policy, *it));
+    let decisions = (policies.zip(verdicts)).map(|(policy, it)| Decision::new(policy, *it));
     Decision::tightest(decisions).expect("a limiter has a member")
 }
 
@@ -97,7 +118,7 @@ pub fn take_at_once<'a, 'py: 'a, const FIGURES: bool>(
     patience: &Patience,
     receipts: Option<&mut Receipts>,
 ) -> Option<Decision> {
-    if !binding.is_local || patience.timeout > 0 && others_wait(claims) {
+    if !(binding.is_local || binding.has_stock) || patience.timeout > 0 && others_wait(claims) {
         return None;
     }
     let longest_turn = if patience.rehearses {
@@ -105,7 +126,10 @@ pub fn take_at_once<'a, 'py: 'a, const FIGURES: bool>(
     } else {
         0
     };
-    let decision = decide::<FIGURES>(claims, true, longest_turn, receipts);
+    let decision = match binding.is_local {
+        true => decide::<FIGURES>(claims, true, longest_turn, receipts),
+        false => draw::<FIGURES>(claims, true, receipts)?,
+    };
     if !decision.verdict.allowed() {
         return None;
     }

@@ -12,7 +12,7 @@ use super::binding::Binding;
 use super::blocks::OpenBlocks;
 use super::call::{Call, PyOp, hand_over};
 use super::counting::Keys;
-use super::decide::{self, decide, take_at_once, with_claims};
+use super::decide::{self, decide, draw, take_at_once, with_claims};
 use super::decision::Decision;
 use super::demand::{Argument, Demands, Member};
 use super::grant::Grant;
@@ -22,7 +22,7 @@ use super::policy::PyPolicy;
 use super::raw::{Current, Held};
 use super::state::PyBudget;
 use crate::algorithm::{FOREVER, Op};
-use crate::engine::{Budget, Mode};
+use crate::engine::{Budget, Claim, Mode};
 use crate::store::{Clock, process};
 
 /// How often a limiter that could not reach its segment asks again.
@@ -113,7 +113,10 @@ fn ask<const FIGURES: bool, R>(
     let bond = bond_of(limiter)?;
     let binding = bond.binding.get();
     if !binding.is_local {
-        return remote(call_for(limiter, &bond, op, (key, cost), FOREVER)?);
+        return match from_stock::<FIGURES>(limiter, &bond, op, (key, cost))? {
+            Some(decision) => decided(decision),
+            None => remote(call_for(limiter, &bond, op, (key, cost), FOREVER)?),
+        };
     }
     with_claims(
         limiter.get(),
@@ -129,6 +132,25 @@ fn ask<const FIGURES: bool, R>(
             decided(decision)
         },
     )
+}
+
+#[inline(never)]
+fn from_stock<const FIGURES: bool>(
+    limiter: This,
+    bond: &Bond,
+    op: Op,
+    (key, cost): (Argument, Argument),
+) -> PyResult<Option<Decision>> {
+    let (core, binding) = (limiter.get(), bond.binding.get());
+    if !binding.has_stock {
+        return Ok(None);
+    }
+    let drawn = |claims: &[Claim]| Ok(draw::<FIGURES>(claims, op == Op::Take, None));
+    let decision = with_claims(core, bond, key, cost, drawn)?;
+    if let Some(decision) = decision.as_ref().filter(|_| op == Op::Take) {
+        binding.count(decision, || Keys::Given(&core.members, key));
+    }
+    Ok(decision)
 }
 
 #[inline(never)]

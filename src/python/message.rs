@@ -74,6 +74,7 @@ impl Message {
                 Op::Peek | Op::Take | Op::Charge => budget.as_asked(part.cost),
                 _ => (budget.policy, part.cost),
             };
+            let policy = asked.errand.as_ref().map_or(policy, |it| it.policy(policy));
             let (store_time, token) = match budget.clock {
                 Clock::System => (0, 0),
                 Clock::Calendar => (
@@ -99,6 +100,9 @@ impl Message {
                     token: token.wrapping_add(asked.serial),
                 },
             );
+            if let Some(errand) = &asked.errand {
+                errand.add_to(&mut terms);
+            }
             if let Some(account) = Account::of(py, part) {
                 let wanted = part.cost * u64::from(asked.takes());
                 let written = account.change(Some(asked), |holding, signer| {
@@ -143,7 +147,8 @@ impl Message {
         PyBytes::new(py, &numbers.collect::<SmallVec<u8, 16>>())
     }
 
-    /// A reply is a verdict for each part, and then the leases that a reset has taken away.
+    /// A reply is a verdict for each part, and then a purchase's ledger or the leases that a reset
+    /// has taken away.
     #[pyo3(signature = (reply, /))]
     fn delivered(&self, py: Python<'_>, reply: &[u8]) -> PyResult<Vec<Decision>> {
         let (call, mut chunks) = (self.envelope.call.get(), reply.chunks(VERDICT_BYTES));
@@ -163,14 +168,17 @@ impl Message {
         let mut verdicts: SmallVec<_, 4> = (verdicts.collect::<Option<_>>())
             .ok_or_else(|| StoreUnavailable::new_err("the store's reply is not a verdict"))?;
         let is_granted = verdicts.iter().all(|it| it.allowed());
-        let lost = &reply[verdicts.len() * VERDICT_BYTES..];
+        let rest = &reply[verdicts.len() * VERDICT_BYTES..];
+        if let Some(errand) = &call.errand {
+            errand.answered(&claims[0], &verdicts[0], rest);
+        }
         for (at, account, news) in self.envelope.take_news(py) {
             let grant = news.grant.filter(|_| is_granted);
             let grant = grant.map(|lease| (lease, account.count_on_stand_in()));
             let has_news = account.change(None, |holding, _| {
                 grant.inspect(|(lease, stands_in)| holding.add(*lease, *stands_in));
                 let had_news = holding.has_news();
-                holding.delivered(&news, lost);
+                holding.delivered(&news, rest);
                 holding.has_news() && !had_news
             })?;
             (has_news == Some(true)).then(leases::hurry);

@@ -11,6 +11,7 @@ mod counting;
 mod decide;
 mod decision;
 mod demand;
+mod errand;
 mod grant;
 mod headers;
 mod hooks;
@@ -54,6 +55,7 @@ mod native {
         checkpoint::{Checkpoint, note_decision, note_spend, pass_limits},
         clock::ManualTime,
         decision::Decision,
+        errand::{draw, errands_before, return_of},
         grant::Grant,
         hooks::{StoreUnavailable, install_hooks},
         key::encode_key,

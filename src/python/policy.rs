@@ -135,6 +135,11 @@ impl PyPolicy {
     }
 
     #[getter]
+    fn can_prepay(&self) -> bool {
+        self.policy.prepayment().is_some()
+    }
+
+    #[getter]
     fn is_learnt(&self) -> bool {
         self.policy.traits().is_learnt
     }

@@ -232,7 +232,7 @@ impl PyBudget {
 #[pymethods]
 impl PyBudget {
     #[new]
-    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None, marks=None, is_by_route=false, learning=None))]
+    #[pyo3(signature = (policy, table, clock, degraded=false, store=None, stored=None, leasing=None, marks=None, is_by_route=false, learning=None, stock=None))]
     #[allow(clippy::too_many_arguments, reason = "they have names in Python")]
     fn new(
         policy: Py<PyPolicy>,
@@ -245,6 +245,7 @@ impl PyBudget {
         marks: Option<(u64, u64)>,
         is_by_route: bool,
         learning: Option<(PyRef<'_, PyTable>, u64)>,
+        stock: Option<&PyTable>,
     ) -> Self {
         let most = policy.get().policy.limit();
         let adaptive =
@@ -263,6 +264,7 @@ impl PyBudget {
             degraded,
             mode: Mode::Declared,
             adaptive,
+            stock: stock.map(|it| Arc::clone(&it.0)),
             overrides: marks.map(|(limit, shape)| Arc::new(Overrides::new(limit, shape))),
         };
         Self {

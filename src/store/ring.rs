@@ -4,6 +4,7 @@
 //! its `hash` the shape, its `owner` the limit and its `next` the record. Rings are made, replaced
 //! and freed under the pool's lock.
 
+use super::Step;
 use super::atomics::Word64;
 use super::catalogue::Field;
 use super::pool::{Pool, Unavailable};
@@ -26,6 +27,8 @@ pub struct Ring<'a> {
     length: u32,
     total: u64,
     is_cramped: bool,
+    /// For one that is read with no lock, and so takes no change: whether a step has tried one.
+    tried_change: Option<bool>,
 }
 
 impl Pool {
@@ -62,6 +65,7 @@ impl Pool {
             length: half(0).min(capacity),
             total,
             is_cramped: false,
+            tried_change: None,
         })
     }
 
@@ -132,9 +136,32 @@ impl<'a> Ring<'a> {
     }
 
     #[inline(always)]
-    fn write(&self, index: usize, entry: Entry) {
+    fn may_change(&mut self) -> bool {
+        self.tried_change = self.tried_change.map(|_| true);
+        self.tried_change.is_none()
+    }
+
+    /// Runs `step` with no lock. None if it would change anything, or if the ring has moved on.
+    #[inline(always)]
+    pub fn look<S: Step>(mut self, step: &S) -> Option<S::Output> {
+        self.tried_change = Some(false);
+        let paused_until = self.paused_until();
+        let output = step.run(&mut self, paused_until);
+        let is_same = self.head.hash.get() == self.shape() && self.record.ring() == self.link;
+        (is_same && self.tried_change == Some(false)).then_some(output)
+    }
+
+    #[inline(always)]
+    fn shape(&self) -> u64 {
+        u64::from(self.first << 16 | self.length)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, index: usize, entry: Entry) {
         // The time goes first: alone, it can only make units come back later.
-        if let Some([time, count]) = self.cell(index) {
+        if self.may_change()
+            && let Some([time, count]) = self.cell(index)
+        {
             time.set(entry.time);
             count.set(entry.count);
         }
@@ -143,7 +170,9 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     fn reshape(&mut self, first: u32, length: u32) {
         (self.first, self.length) = (first, length);
-        self.head.hash.set(u64::from(first << 16 | length));
+        if self.may_change() {
+            self.head.hash.set(self.shape());
+        }
     }
 
     #[inline(always)]
@@ -217,7 +246,7 @@ impl Usage for Ring<'_> {
 
     #[inline(always)]
     fn push(&mut self, entry: Entry) -> bool {
-        if self.length == MOST_ENTRIES {
+        if self.length == MOST_ENTRIES || !self.may_change() {
             return false;
         } else if self.length == self.capacity {
             let Some(larger) = Self::doubled(self.pool, self.record, self.total) else {

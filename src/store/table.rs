@@ -45,6 +45,12 @@ pub trait Step {
     }
 }
 
+#[inline(always)]
+fn lock_ring(record: &Record, state: State, member: u64) -> bool {
+    let (time, count) = (state.entry().time, member);
+    record.swap_state(state, state.with(Form::Locked, Entry { time, count }))
+}
+
 impl Drop for Table {
     fn drop(&mut self) {
         // A visit may be over, and with it the right to lock. The next to open it tidies up.
@@ -247,10 +253,13 @@ impl Table {
         Some(record)
     }
 
-    /// `update` for the usual case: a known key with one entry and no race. Otherwise None.
+    /// `update` for the usual case: a known key, and no race. Otherwise None.
     #[inline(always)]
-    pub fn update_quickly<S: Step>(&self, hash: u64, step: &S) -> Option<S::Output> {
-        let record = (self.find_quickly(hash)).filter(|record| record.ring() == 0)?;
+    pub fn update_quickly<S: Step + Copy>(&self, hash: u64, step: &S) -> Option<S::Output> {
+        let record = self.find_quickly(hash)?;
+        if record.ring() != 0 {
+            return self.update_ring_quickly(record, hash, *step);
+        }
         let state = record.glance();
         if state.form() != Form::Inline || record.hash.get() != hash {
             return None;
@@ -260,6 +269,29 @@ impl Table {
             true => Some(output),
             false => None,
         }
+    }
+
+    /// A key that was refused last time is likely to be again, which needs no lock.
+    #[inline(never)]
+    fn update_ring_quickly<S: Step>(
+        &self,
+        record: &Record,
+        hash: u64,
+        step: S,
+    ) -> Option<S::Output> {
+        let state = record.state();
+        if state.form() != Form::Listed || record.hash.get() != hash {
+            return None;
+        }
+        if state.was_refused()
+            && let Some(output) = self.pool.ring(record, state.entry().count)?.look(&step)
+            && record.state() == state
+        {
+            return Some(output);
+        }
+        let member = self.pool.memory.member()?;
+        lock_ring(record, state, member)
+            .then(|| self.update_locked(record, state, member, &step))?
     }
 
     /// Applies `step` to a key atomically.
@@ -318,10 +350,7 @@ impl Table {
         step: &S,
     ) -> Result<Option<S::Output>, Unavailable> {
         let member = self.pool.memory.member().ok_or(Unavailable::Stalled)?;
-        let lock = |state: State| {
-            let (time, count) = (state.entry().time, member);
-            record.swap_state(state, state.with(Form::Locked, Entry { time, count }))
-        };
+        let lock = |state| lock_ring(record, state, member);
         let mut unlocked = state;
         if state.form() != Form::Listed || !lock(state) {
             let attempt = |dead| match record.state() {
@@ -336,13 +365,24 @@ impl Table {
                 None => return Ok(None),
             }
         }
-        let (time, count) = (unlocked.entry().time, lock::ABANDONED);
-        Ok(self.pool.abandoning_on_panic(
+        Ok(self.update_locked(record, unlocked, member, step))
+    }
+
+    #[inline(always)]
+    fn update_locked<S: Step>(
+        &self,
+        record: &Record,
+        state: State,
+        member: u64,
+        step: &S,
+    ) -> Option<S::Output> {
+        let (time, count) = (state.entry().time, lock::ABANDONED);
+        self.pool.abandoning_on_panic(
             member,
             #[inline(always)]
-            || self.update_ring(record, unlocked, step),
+            || self.update_ring(record, state, step),
             || record.set_state(state.with(Form::Locked, Entry { time, count })),
-        ))
+        )
     }
 
     /// Runs `step` on a record that was `state` until this call locked it, and unlocks it.

@@ -7,19 +7,7 @@ from lupa.lua54 import LuaRuntime
 from tidegate import Concurrency, TokenBucket
 
 from .test_traces import KINDS, replay
-
-# As Redis's own `struct`: it reads every number as a float, and cuts off a fraction to write one.
-STRUCT = """
-struct = {}
-function struct.unpack(...)
-  local values = { string.unpack(...) }
-  for at = 1, #values - 1 do
-    values[at] = math.type(values[at]) and values[at] + 0.0 or values[at]
-  end
-  return table.unpack(values)
-end
-struct.pack = string.pack
-"""
+from .tools import STRUCT
 
 
 @pytest.fixture

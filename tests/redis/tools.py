@@ -98,3 +98,17 @@ def under_load(limiter, keys=("a", "b", "c")):
         for thread in threads:
             thread.join()
     assert not load.errors
+
+
+# As Redis's own `struct`: it reads every number as a float, and cuts off a fraction to write one.
+STRUCT = """
+struct = {}
+function struct.unpack(...)
+  local values = { string.unpack(...) }
+  for at = 1, #values - 1 do
+    values[at] = math.type(values[at]) and values[at] + 0.0 or values[at]
+  end
+  return table.unpack(values)
+end
+struct.pack = string.pack
+"""

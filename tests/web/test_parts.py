@@ -1,9 +1,9 @@
 """Addresses, paths and the cache of chosen limiters, without a framework."""
 
 import pytest
-from tidegate._guarding.choices import _MOST_CHOICES, Choices
 
 from tidegate import configure
+from tidegate._guarding.choices import _MOST_CHOICES, Choices
 from tidegate._native import Paths
 from tidegate._placement.members import Placement
 from tidegate.asgi import client_ip

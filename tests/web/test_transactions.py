@@ -210,7 +210,7 @@ def test_a_rule_and_a_plans_own_limiter_can_pause():
 
 
 def test_an_apps_limit_by_a_parameter_leaves_fastapis_own_pages_working():
-    get = TestClient(api_with(RateLimit("1/hour", key="name"), limit="9/hour")).get
+    get = TestClient(api_with(RateLimit("1/hour", key="name", methods="GET"), limit="9/hour")).get
     statuses = [get(it).status_code for it in ("/docs", "/docs", "/openapi.json", "/x", "/x")]
     assert statuses == [200, 200, 200, 200, 429]
 

@@ -92,7 +92,12 @@ def _look_up(member: Member) -> tuple[Budget, Table, Store]:
         if policy.must_last:
             owed, _ = stand_ins._table(stand_in.at("owed")._replace(name=None))
             stored.owed = Budget(policy, owed, clock)
-        budget = budget_on(table, store._url, store=store, stored=stored, leasing=leasing)
+        stock = None
+        if store._prepays and policy.can_prepay and not clock:
+            stock, _ = stand_ins._table(Filing(stand_in.at("stock").identity))
+        budget = budget_on(
+            table, store._url, store=store, stored=stored, leasing=leasing, stock=stock
+        )
         stand_ins._migrate(former and f"{former}@{store._namespace}", budget, filing)
     else:
         table, degraded = store._table(filing)

@@ -10,6 +10,8 @@ from .breaker import OUTAGE_POLICIES
 _POLICIES = tuple(OUTAGE_POLICIES)
 _SHORTEST = {"timeout": 0.001, "lease": 0.1}
 _LONGEST_SECONDS = 86_400
+_FLAGS = dict.fromkeys(["1", "true", "yes", "on"], True)
+_FLAGS |= dict.fromkeys(["0", "false", "no", "off"], False)
 
 
 def checked_options(from_url: dict[str, str], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +29,11 @@ def checked_options(from_url: dict[str, str], arguments: dict[str, Any]) -> dict
         if given["on_error"].lower() not in _POLICIES:
             raise ValueError(f"on_error must be one of {_POLICIES}, not {given['on_error']!r}")
         given["on_error"] = given["on_error"].lower()
+    if "prepay" in from_url and "prepay" not in arguments:
+        given["prepay"] = _FLAGS.get(text := from_url["prepay"].strip().lower(), text)
+    if not isinstance(given.get("prepay", True), bool):
+        kind = TypeError if "prepay" in arguments else ValueError
+        raise kind(f"prepay must be True or False, not {given['prepay']!r}")
     return given
 
 

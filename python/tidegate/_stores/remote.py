@@ -10,13 +10,26 @@ from os import getpid
 from typing import Any, NamedTuple, Protocol
 
 from .._base.driver import AWAITING, BLOCKING, Driver, T, finish, running_trio
-from .._native import FOREVER, Call, Decision, Leases, Op, Part, Refusals, StoreUnavailable, Table
+from .._native import (
+    FOREVER,
+    Call,
+    Decision,
+    Leases,
+    Op,
+    Part,
+    Refusals,
+    StoreUnavailable,
+    Table,
+    draw,
+    errands_before,
+)
 from .breaker import Failure
 from .debts import Debts
 from .dispatch import revoke_here, run
 from .fallback import decide_without_store, stand_in_receipt
 from .groups import GroupOf, run_in_groups
 from .liaison import Courier, Liaison, Stored
+from .prepaid import run_errands
 from .settings import Change, Setting
 from .store import Filing, LocalStore, Store
 
@@ -80,6 +93,8 @@ class RemoteStore(Store):
     #: Whether an `AllOf` that a member in memory refuses leaves it alone. Otherwise it is asked
     #: too, for the longest wait.
     _is_spared_refusals = False
+    #: Whether a hot key's units are bought ahead.
+    _prepays = False
 
     def _open(self) -> Backend:
         raise NotImplementedError
@@ -142,12 +157,19 @@ class RemoteStore(Store):
             await liaison.poll(driver, parts)
         if call.is_off:
             decisions = call.decide_by_rule(True, 0)
-        elif call.turn or not (decisions := RECENT_REFUSALS.recall(call) or []):
+        else:
+            decisions = draw(call) or (not call.turn and RECENT_REFUSALS.recall(call)) or []
+        if not decisions and (errands := errands_before(call, not call.turn)):
+            await run_errands(driver, backend, errands)
+            decisions = draw(call) or []
+        if not decisions:
             if call.must_last and not backend.is_down(call):
                 await self._debts.pay_for(driver, backend.change, call)
             reply = await backend.decide(driver, call)
             if isinstance(reply, list):
-                call.mirror(decisions := reply)
+                call.mirror(reply)
+                # What the store lacks may have come into stock while this call was away.
+                decisions = reply if all(reply) else draw(call) or reply
             else:
                 decisions = await self._recover(driver, call, reply)
             RECENT_REFUSALS.note(call, decisions)
@@ -196,6 +218,8 @@ class RemoteStore(Store):
                 revoke_here(call, part.costing(part.cost, receipt))
                 self._debts.forgive([part] if receipt else [])
         try:
+            if errands := errands_before(call, False):
+                await run_errands(driver, self._backend(), errands)
             failures = await self._backend().change(driver, call.replace(parts=remote))
         except BaseException:
             call.abandon()

@@ -102,6 +102,24 @@ fn a_log_stays_exact_while_it_spills_grows_and_is_paused() {
 }
 
 #[test]
+fn a_refusal_with_no_lock_hides_no_unit_that_has_come_back() {
+    check(|| {
+        let rig = Rig::new(Policy::Sliding(Sliding::log(3, WINDOW)), 100);
+        for _ in 0..4 {
+            rig.take(1);
+            rig.advance(1);
+        }
+        let flood = start(&rig, |rig| u64::from(rig.take(1)) + u64::from(rig.take(1)));
+        let later = start(&rig, |rig| {
+            rig.advance(WINDOW - 3);
+            u64::from(rig.take(1)) + u64::from(rig.take(1))
+        });
+        assert_eq!(flood.join().unwrap() + later.join().unwrap(), 2);
+        assert_eq!(rig.used(1), 3);
+    });
+}
+
+#[test]
 fn a_held_permit_is_never_lost_to_reuse() {
     check(|| {
         let rig = Rig::new(Policy::Permits(Permits { limit: 1 }), 1);

@@ -16,7 +16,7 @@ from .login import LOGIN_KEYWORDS, TLS_KEYWORDS, Host, Login
 
 _SCHEME = re.compile(r"(?:redis|valkey)(s?)(?:\+(sentinel|cluster))?|(?:(?:redis|valkey)\+)?(unix)")
 _FORMS = "redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://"
-_STORE_OPTIONS = ("prefix", "timeout", "on_error", "lease")
+_STORE_OPTIONS = ("prefix", "timeout", "on_error", "lease", "prepay")
 # A URL that other code uses too may set these. They have no bearing on a store's connections.
 _IGNORED = {*URL_QUERY_ARGUMENT_PARSERS, "decode_responses", "encoding", "encoding_errors"}
 _IGNORED |= {"client_class", "protocol", "parser_class", "pool_class"}

@@ -8,3 +8,4 @@ class RedisSettings(NamedTuple):
     timeout: float = 0.25
     on_error: str = "local"
     lease: float = 30.0
+    prepay: bool = True

@@ -33,7 +33,8 @@ class RedisStore(RemoteStore):
 
     `prefix` ("tidegate") starts every key. `timeout` (0.25 s) is the most that a call waits for
     Redis. In an outage, `on_error` decides: "local" (the default) enforces the same limit on this
-    host. A process that stops renewing its permits loses them after `lease` (30 s).
+    host. A process that stops renewing its permits loses them after `lease` (30 s). With
+    `prepay` (on), a server buys a hot key's units ahead, and spends them with no round trip.
     """
 
     def __init__(
@@ -44,12 +45,19 @@ class RedisStore(RemoteStore):
         timeout: Duration | None = None,
         on_error: Literal["local", "allow", "deny", "raise"] | None = None,
         lease: Duration | None = None,
+        prepay: bool | None = None,
     ) -> None:
         if isinstance(url_or_client, str):
             endpoint, in_url = from_url(url_or_client)
         else:
             endpoint, in_url = from_client(url_or_client), {}
-        arguments = {"prefix": prefix, "timeout": timeout, "on_error": on_error, "lease": lease}
+        arguments = {
+            "prefix": prefix,
+            "timeout": timeout,
+            "on_error": on_error,
+            "lease": lease,
+            "prepay": prepay,
+        }
         given = {name: value for name, value in arguments.items() if value is not None}
         self._set_up(endpoint, checked_options(in_url, given))
 
@@ -57,6 +65,7 @@ class RedisStore(RemoteStore):
         self._endpoint = endpoint
         self._given = given
         self._settings = RedisSettings(**given)
+        self._prepays = self._settings.prepay
         self._namespace = f"{endpoint} {self._settings.prefix}"
         prefix = f"prefix={quote(self._settings.prefix)}"
         self._url = f"{endpoint}{'&' if '?' in str(endpoint) else '?'}{prefix}"
@@ -75,7 +84,8 @@ class RedisStore(RemoteStore):
     def _for_an_operator(self) -> RedisStore:
         store = RedisStore.__new__(RedisStore)
         timeout = max(self._settings.timeout, _OPERATOR_SECONDS)
-        store._set_up(self._endpoint, {**self._given, "on_error": "raise", "timeout": timeout})
+        own = {"on_error": "raise", "timeout": timeout, "prepay": False}
+        store._set_up(self._endpoint, self._given | own)
         return store
 
     def _leasing(self, filing: Filing) -> tuple[int, int, int, bool]:

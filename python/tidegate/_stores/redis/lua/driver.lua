@@ -44,13 +44,13 @@ local function step(key, terms, may_take)
     op = PEEK
   end
 
-  local used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, fits, needed_ms, lost, kept_days
+  local used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, fits, needed_ms, more, kept_days
   if holds_permits then
     local now_ms = clock_s * 1000 + math.floor(clock_n / 1e6)
-    usage, used, fits, needed_ms, lost = algorithm(usage, op, now_ms, cost, limit, key, terms, at)
+    usage, used, fits, needed_ms, more = algorithm(usage, op, now_ms, cost, limit, key, terms, at)
     rest_s, rest_n, wait_s, wait_n = 0, 0, 0, 0
   else
-    usage, used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, kept_days =
+    usage, used, rest_s, rest_n, wait_s, wait_n, turn_s, turn_n, kept_days, more =
       algorithm(usage, op, now_s, now_n, cost, limit, given_s, given_n, terms, at)
     fits, needed_ms = wait_s * 1e9 + wait_n <= 0, 0
   end
@@ -99,7 +99,7 @@ local function step(key, terms, may_take)
   end
   local verdict = pack('<BBi8i8i8i8i8i8i8',
     outcome, paused and 1 or 0, used, wait_s, wait_n, rest_s, rest_n, now_s, now_n)
-  return lost and verdict .. lost or verdict, outcome == ALLOWED or lenient == 1
+  return more and verdict .. more or verdict, outcome == ALLOWED or lenient == 1
 end
 
 -- Carries out the terms of the first `count` keys, and returns their verdicts.
