@@ -23,6 +23,7 @@ TOPICS = (
     "footprint",
     "rust_core",
     "redis_store",
+    "prepaid",
     "redis_calls",
     "sqlite_store",
     "web",

@@ -127,7 +127,12 @@ def guarded_async_work(guard: AbstractAsyncContextManager[object]) -> Callable[[
     return guarded
 
 
+def refusing_work(key: object) -> None:
+    raise LookupError(key)
+
+
 FLOORS = {
+    interfaces.REFUSED: Entry(interfaces.REFUSED.statement, lambda _: refusing_work),
     interfaces.TRY: EMPTY_NATIVE_CALL,
     interfaces.HIT: EMPTY_NATIVE_CALL,
     interfaces.WITH: Entry("with it: pass", lambda _: nullcontext()),

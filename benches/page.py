@@ -6,6 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import distributions, version
 from pathlib import Path
 from textwrap import fill
@@ -18,7 +19,7 @@ from .measure import Result, load
 from .tables import grid, table
 
 PAGE = ROOT / "docs" / "performance.md"
-MARKER = "<!-- make bench rewrites everything below this line. -->"
+MARKER, END = "<!-- make bench rewrites from here -->", "<!-- to here. -->"
 
 
 def set_up(rows: Sequence[Row]) -> str:
@@ -43,9 +44,11 @@ def publish(topics: Sequence[str]) -> None:
     results = [load(topic) for topic in topics]
     rows = [row for result in results for row in result.rows]
     picture = PAGE.with_suffix(".svg")
-    chart.draw_leads([row for row in rows if row.headline], picture)
+    leads = [row for row in rows if row.headline]
+    chart.draw_leads(leads, picture)
     chart.draw_overload(rows, PAGE.with_name("overload.svg"))
-    introduction, _ = PAGE.read_text().split(MARKER)
+    introduction, _, method = re.split(f"{MARKER}|{END}", PAGE.read_text())
     image = f"![tidegate's lead over the best peer on the main paths]({picture.name})"
-    parts = (introduction + MARKER, image, set_up(rows), *map(section, results))
-    PAGE.write_text("\n\n".join(parts) + "\n")
+    main = [replace(row, peers=dict(row.ranked_peers[:1]), floor=None) for row in leads]
+    parts = (introduction + MARKER, table(main), image, set_up(rows), *map(section, results))
+    PAGE.write_text("\n\n".join([*parts, END + method]))

@@ -2,7 +2,7 @@
 
 Passing calls from one caller to a server on loopback, on a core each. The peer is the quickest of
 the like algorithms in limits and throttled-py, making its plain call: neither has permits or
-batches.
+batches. The rows with no key are hot, so most limiters buy their units ahead.
 """
 
 from __future__ import annotations

@@ -1,10 +1,10 @@
 """Redis.
 
-One Redis on loopback serves every library, with hiredis installed for all. A peer's figure is
-that of its quickest algorithm for the row, and the floor is a bare socket that runs an empty
-script. Calls go round 1,000 keys. Caller and server have a core each, unless a row says otherwise.
-Redis's own time is what `INFO commandstats` gives a script. The cluster's nodes share both cores
-with the caller.
+One Redis on loopback serves every library, with hiredis installed for all. A peer's figure is that
+of its quickest algorithm for the row, and the floor is a bare socket that runs an empty script.
+Calls go round 1,000 keys, and each reaches Redis. Caller and server have a core each, unless a row
+says otherwise. Redis's own time is what `INFO commandstats` gives a script, and its floor is one
+that only reads the clock, gets and sets. The cluster's nodes share both cores with the caller.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ from .harness import FLOOR, OURS, Row, pinned, race
 
 KEYS = [f"203.0.{number // 250}.{number % 250}" for number in range(1000)]
 TASKS = 64
-#: For the sync and async rows, whose rounds together must not use up a key.
-ROOMY = 10_000
+#: More than all the rounds spend of a key, and too little for any to be bought ahead.
+ROOMY = 300
 
 Decide = Callable[[str], Any]
 _names = (f"limit{number}" for number in count())
@@ -131,7 +131,9 @@ def speed_rows(server: Any, client: redis.Redis) -> Iterator[Row]:
         nanos = race(callers, len(KEYS), 15)
         with pinned(server.pid, together=True):
             on_one_core = race(callers, len(KEYS), 15)
-    yield Row.timed("Redis, one caller", best_of_each(nanos), unit="µs", target=2, headline=True)
+    yield Row.timed(
+        "Redis, cold keys, one caller", best_of_each(nanos), unit="µs", target=2, headline=True
+    )
     yield Row.timed("The same, against token buckets only", best_of_each(nanos, "gcra"), unit="µs")
     yield Row.timed("The same, on one core with Redis", best_of_each(on_one_core), unit="µs")
 
@@ -180,6 +182,10 @@ def cost_in_redis(client: redis.Redis, decide: Decide, hits: int) -> tuple[float
 def cost_rows(url: str, client: redis.Redis) -> Iterator[Row]:
     hits = 10
     theirs = {name: cost_in_redis(client, it, hits) for name, it in peers(url, EVERYDAY).items()}
+    least = client.register_script(
+        "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '', 'EX', '60')"
+    )
+    floors = cost_in_redis(client, lambda key: least([key]), hits)[0], None
     for kind, like in {
         "TokenBucket": "gcra",
         "FixedWindow": "fixed",
@@ -188,7 +194,8 @@ def cost_rows(url: str, client: redis.Redis) -> Iterator[Row]:
         own = cost_in_redis(client, ours(url, kind, EVERYDAY).try_acquire, hits)
         for index, (what, unit) in enumerate([("time a decision", "µs"), ("memory a key", "B")]):
             figures = best_of_each({name: cost[index] for name, cost in theirs.items()}, like)
-            yield Row(f"Redis's {what}: {kind}, {hits} hits a key", own[index], figures, unit)
+            path = f"Redis's {what}: {kind}, {hits} hits a key"
+            yield Row(path, own[index], figures, unit, floors[index], bound=(3, None)[index])
 
 
 def cluster_rows(url: str) -> Iterator[Row]:

@@ -71,7 +71,9 @@ def grid(rows: Sequence[Row]) -> str:
 
 
 def _grid_cell(row: Row, marks: Mapping[str, str]) -> str:
-    text = f"{row.ours:,.0f}" + ("" if row.aside is None else f" ({row.aside:,.0f})")
+    text = (f"{row.ours:.2f}" if row.ours < 10 else f"{row.ours:,.0f}") + (
+        "" if row.aside is None else f" ({row.aside:,.0f})"
+    )
     if row.ratio is None:
         return text
     ratio = f"**{times(row.ratio)}**" if row.missed else times(row.ratio)

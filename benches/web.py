@@ -90,7 +90,9 @@ def added(path, client, bare, limited, target):
     nanos = race(contenders, REQUESTS, ROUNDS)
     base = nanos.pop("bare")
     extra = {name: figure - base for name, figure in nanos.items()}
-    return Row.timed(path, extra, unit="µs", target=target, headline=True)
+    return Row.timed(
+        path, extra, unit="µs", target=target, headline=not path.startswith("The same")
+    )
 
 
 def wrk(url):
@@ -165,6 +167,8 @@ def in_process():
     bare = apps.django_app()
     views = {OURS: apps.with_our_decorator(), "django-ratelimit": apps.with_django_ratelimit()}
     yield added("Django view limit, added to a request", wsgi_client, bare, views, 5)
+    views[OURS] = apps.with_our_decorator(headers=False)
+    yield added("The same with no headers, as the peer has", wsgi_client, bare, views, 5)
 
 
 def rows():

@@ -157,8 +157,8 @@ def django_app(decorator=lambda view: view):
     return Handler()
 
 
-def with_our_decorator():
-    return django_app(tidegate.django.rate_limit(EVERYDAY, trusted_proxies=PROXIES))
+def with_our_decorator(**options):
+    return django_app(tidegate.django.rate_limit(EVERYDAY, trusted_proxies=PROXIES, **options))
 
 
 def with_django_ratelimit():

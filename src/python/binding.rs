@@ -21,6 +21,7 @@ pub struct Binding {
     /// Where else they are, if it is an `AllOf`.
     pub listed: SmallVec<Listed, 2>,
     /// Whether every budget is on this host.
+    #[pyo3(get)]
     pub is_local: bool,
     /// Whether every budget is on another, with a stock on this one.
     pub has_stock: bool,

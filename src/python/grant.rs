@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyType};
 
 use super::arguments::{Given, Patience};
+use super::awaitable::awaitable_for;
 use super::binding::Binding;
 use super::call::{Call, Parts, hand_over};
 use super::counting::Keys;
@@ -217,7 +218,7 @@ impl Grant {
     }
 
     /// For one that was not granted on the spot: its refusal if it may not wait, or else itself.
-    pub fn unmet<'py>(this: &Bound<'py, Self>, binding: &Binding) -> PyResult<Bound<'py, PyAny>> {
+    fn unmet<'py>(this: &Bound<'py, Self>, binding: &Binding) -> PyResult<Bound<'py, PyAny>> {
         let mut claims = Claims::new();
         this.get().claims(binding, &mut claims);
         let origin = this.get().origin(this.py());
@@ -383,7 +384,7 @@ impl Grant {
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.note_error(kind);
-        hand_over(py, self._leave(py)?, Caller::Awaits)
+        awaitable_for(py, self._leave(py)?)
     }
 
     /// As `begin_acquire`.

@@ -88,6 +88,7 @@ pub fn host_the_store() {
 /// Makes the lazy values of PyO3's own that a decision could otherwise be the first to need.
 pub fn warm_up(py: Python<'_>) -> PyResult<()> {
     py.get_type::<pyo3::panic::PanicException>();
+    py.get_type::<super::awaitable::Done>();
     let large = i128::MIN.into_pyobject(py)?;
     large.extract::<num_bigint::BigInt>().map(drop)
 }

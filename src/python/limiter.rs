@@ -8,11 +8,12 @@ use pyo3::types::PyString;
 use smallvec::SmallVec;
 
 use super::arguments::{Given, Patience};
+use super::awaitable::awaitable_for;
 use super::binding::Binding;
 use super::blocks::OpenBlocks;
 use super::call::{Call, PyOp, hand_over};
 use super::counting::Keys;
-use super::decide::{self, decide, draw, take_at_once, with_claims};
+use super::decide::{self, decide, draw, refuse_at_once, take_at_once, with_claims};
 use super::decision::Decision;
 use super::demand::{Argument, Demands, Member};
 use super::grant::Grant;
@@ -175,11 +176,15 @@ pub fn try_acquire(limiter: This, key: Argument, cost: Argument) -> PyResult<boo
 #[inline(never)]
 fn unmet<'py>(
     limiter: This<'_, 'py>,
-    binding: &Binding,
+    (binding, claims): (&Binding, &[Claim]),
     (key, cost): (Argument, Argument),
     patience: Patience,
 ) -> PyResult<Bound<'py, PyAny>> {
-    Grant::unmet(&Grant::new(limiter, key, cost, patience)?, binding)
+    let keys = Keys::Given(&limiter.get().members, key);
+    match refuse_at_once(binding, claims, &patience, keys) {
+        Some(refusal) => refusal.into_bound_py_any(limiter.py()),
+        None => Grant::new(limiter, key, cost, patience).map(Bound::into_any),
+    }
 }
 
 /// None if it is granted on the spot, a refusal if it may not wait, and otherwise a grant to fill.
@@ -204,7 +209,7 @@ pub fn begin_acquire<'py>(
                 passed.into_bound_py_any(limiter.py()).map(Some)
             }
             Some(_) => Ok(None),
-            None => unmet(limiter, binding, (key, cost), patience).map(Some),
+            None => unmet(limiter, (binding, claims), (key, cost), patience).map(Some),
         },
     )
 }
@@ -372,11 +377,7 @@ impl Core {
         _traceback: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         let grant = self.end_block(py).inspect(|it| it.get().note_error(kind));
-        hand_over(
-            py,
-            grant.map_or(Ok(None), |it| it.get()._leave(py))?,
-            Caller::Awaits,
-        )
+        awaitable_for(py, grant.map_or(Ok(None), |it| it.get()._leave(py))?)
     }
 
     /// Whether an operator has ended a dry run that the program declares.
@@ -424,17 +425,18 @@ impl Core {
         (!bond.binding.get().is_local).then(batch).transpose()
     }
 
-    /// `hit`, or the call to make if that would block on another host.
-    #[pyo3(signature = (key, cost, /))]
-    fn _begin_hit<'py>(
+    /// `hit` or `peek`, or the call to make if that would block on another host.
+    #[pyo3(signature = (spends, key, cost, /))]
+    fn _begin_asking<'py>(
         this: &Bound<'py, Self>,
+        spends: bool,
         key: Option<&Bound<'_, PyAny>>,
         cost: Given,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = this.py();
         ask::<true, _>(
             this,
-            Op::Take,
+            if spends { Op::Take } else { Op::Peek },
             (key, cost.get()),
             |decision| decision.into_bound_py_any(py),
             |call| call.into_bound_py_any(py),

@@ -1,6 +1,7 @@
 //! The `tidegate._native` module: frozen classes that convert arguments and call the engine.
 
 mod arguments;
+mod awaitable;
 mod binding;
 mod blocks;
 mod call;

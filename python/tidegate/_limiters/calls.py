@@ -46,12 +46,12 @@ class Calls(Core):
 
     async def try_acquire_async(self, key: Key = None, cost: Cost = 1) -> bool:
         """Spend `cost` if it fits, and say whether it did."""
-        begun = self._begin_hit(key, cost)
+        begun = self._begin_asking(True, key, cost)
         return (begun if isinstance(begun, Decision) else await decide(AWAITING, begun)).allowed
 
     async def hit_async(self, key: Key = None, cost: Cost = 1) -> Decision:
         """Spend `cost` if it fits, and return the figures."""
-        begun = self._begin_hit(key, cost)
+        begun = self._begin_asking(True, key, cost)
         return begun if isinstance(begun, Decision) else await decide(AWAITING, begun)
 
     async def peek_async(self, key: Key = None, cost: Cost = 1) -> Decision:
@@ -171,7 +171,8 @@ class Calls(Core):
         return self
 
     async def _peek(self, driver: Driver, key: Key, cost: Cost) -> Decision:
-        return await decide(driver, self._call(Op.PEEK, key, cost, FOREVER))
+        begun = self._begin_asking(False, key, cost)
+        return begun if isinstance(begun, Decision) else await decide(driver, begun)
 
     async def _usage(self, driver: Driver, key: Key) -> list[Usage]:
         decisions = await run(driver, self._call(Op.PEEK, key, 0, FOREVER))

@@ -29,7 +29,7 @@ class Pauses:
 
     async def change(self, driver: Driver, op: Op, client: Key, nanos: int) -> None:
         await run(driver, self._gate._call(op, client, 1, nanos))
-        if op == Op.PAUSE and self._is_remote():
+        if op == Op.PAUSE and not self._gate._binding().is_local:
             await run(driver, self._gate._call(op, ANYBODY, 1, nanos))
             self._nobody_until = 0.0
 
@@ -38,20 +38,17 @@ class Pauses:
         own = chosen if isinstance(chosen, Limiter) and _may_have_pauses(chosen) else None
         if own and (paused := await _pause_of(driver, own, client)) is not None:
             return paused
-        if self._is_remote():
+        if not self._gate._binding().is_local:
             if monotonic() < self._nobody_until:
                 return None
             if await _pause_of(driver, self._gate, ANYBODY) is None:
                 self._nobody_until = monotonic() + _TRUSTED_SECONDS
                 return None
-        is_by_member = self._choices and isinstance(client, Mapping)
+        is_by_member = self._choices and type(client) is not str and isinstance(client, Mapping)
         for key in cast("Any", client).values() if is_by_member else [client]:
-            if (paused := await _pause_of(driver, self._gate, key)) is not None:
-                return paused
+            if (decision := await self._gate._peek(driver, key, 1))._outcome == PAUSED:
+                return decision
         return None
-
-    def _is_remote(self) -> bool:
-        return self._gate._binding().budgets[0].store is not None
 
 
 def _may_have_pauses(limiter: Limiter) -> bool:

@@ -25,7 +25,7 @@ const HOT_METHODS: [&CStr; 8] = [
     c"release",
     c"hold",
     c"_hold_for",
-    c"_begin_hit",
+    c"_begin_asking",
     c"_begin_acquire",
 ];
 const FASTCALL: i32 = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
