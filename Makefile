@@ -1,6 +1,8 @@
 # Every target does its own set-up, given Python 3.11+ and Rust. `make` lists them.
 
 PYTHON ?= python3
+# Of the free-threaded wheel.
+PROFILE := release
 
 BIN := .venv/bin
 MATURIN := VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin
@@ -14,7 +16,7 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 .NOTPARALLEL:
 .PHONY: help demo test lint test-rust test-lowest test-free-threaded test-install soak bench \
 	check-platforms check-workflow develop dist first-release free-threaded \
-	free-threaded-if-possible servers clean
+	free-threaded-if-possible side-by-side servers clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s %s\n", $$1, $$2 }'
@@ -22,8 +24,13 @@ help:
 demo: develop ## Send a burst at a limited FastAPI app
 	$(BIN)/python examples/demo.py
 
-test: lint test-rust test-free-threaded test-lowest first-release dist servers ## Run every check and test
+test: side-by-side lint test-free-threaded test-lowest ## Run every check and test
 	$(BIN)/python -m pytest -n 2
+
+# A release build keeps only one core busy, so what has no deadline runs beside it.
+side-by-side: .venv/has-demo
+	$(MAKE) dist free-threaded-if-possible PROFILE=quick & wheels=$$!; \
+		$(MAKE) .venv/lowest servers first-release test-rust; rest=$$?; wait $$wheels && exit $$rest
 
 lint: .venv/has-dev develop ## Check format, lints, layers, types and stubs
 	cargo fmt --check
@@ -41,7 +48,8 @@ test-rust:
 free-threaded-if-possible:
 	@if $(PROVIDE) python3.14t || [ -n "$$CI" ]; then $(MAKE) free-threaded; fi
 
-test-free-threaded: free-threaded-if-possible
+test-free-threaded:
+	@$(MAKE) free-threaded-if-possible PROFILE=quick
 	@if [ -d .venv-3.14t ]; then .venv-3.14t/bin/python -m pytest -q tests/core/test_threads.py; \
 		else echo "Skipping the tests on Python 3.14t."; fi
 
@@ -100,8 +108,8 @@ first-release: .venv/has-demo
 # A wheel from its own target directory, so that it and the abi3 build leave each other alone.
 free-threaded: .venv/has-demo .venv-3.14t/has-pytest
 	rm -f dist/*-cp314t-*.whl
-	$(MATURIN) build --release --quiet --interpreter .venv-3.14t/bin/python --out dist \
-		--target-dir target/3.14t
+	$(MATURIN) build --profile $(PROFILE) --quiet --interpreter .venv-3.14t/bin/python \
+		--out dist --target-dir target/3.14t
 	.venv-3.14t/bin/python $(INSTALL_WHEEL) dist/*-cp314t-*.whl
 
 # Environments. The file has-GROUP marks a dependency group of pyproject.toml as installed.

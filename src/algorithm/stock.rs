@@ -8,7 +8,7 @@ use super::{Entry, LARGEST_COUNT, Policy, Usage};
 const MILLI: u64 = 1_000_000;
 /// How long a lot may be usable. Under the first, it would be over before it was of any use.
 const LIVES: (u64, u64) = (5 * MILLI, 200 * MILLI);
-/// A key is hot once it has been asked for so many times a call's cost, within two lives.
+/// A key is hot once it has had so many times a call's cost, within two lives.
 const HOT_CALLS: u64 = 8;
 /// The fewest calls that a lot is worth buying for.
 const LEAST_CALLS: u64 = 4;
@@ -72,7 +72,7 @@ pub struct Lot {
 /// One key's. It has one entry until it is hot.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Stock {
-    /// The units asked for since the last order, and when they are forgotten.
+    /// The units spent since the last order, and when they are forgotten.
     demand: Entry,
     lot: Lot,
     usable_until: u64,
@@ -154,25 +154,28 @@ impl Stock {
         }
     }
 
+    /// For a spend that the store has granted. A burst that is all sent at once thus buys nothing,
+    /// and gets the whole limit.
+    pub fn note_spend(&mut self, now: u64, life: u64, cost: u64) {
+        if now >= self.demand.time {
+            (self.demand.time, self.demand.count) = (now + 2 * life, 0);
+        }
+        self.demand.count = (self.demand.count + cost).min(LARGEST_COUNT / 2);
+    }
+
     /// For a spend that it could not serve. Returns how many units to order, if it is time to.
     pub fn order(&mut self, now: u64, policy: &Policy, cost: u64) -> Option<u64> {
         let Prepayment { most, life, .. } = policy.prepayment()?;
-        let afresh = Entry {
-            time: now + 2 * life,
-            count: 0,
-        };
-        if now >= self.demand.time {
-            self.demand = afresh;
-        }
-        self.demand.count = (self.demand.count + cost).min(LARGEST_COUNT / 2);
+        let demand = (now < self.demand.time).then_some(self.demand.count + cost)?;
         // One that is under way, or was refused, holds the next back.
         let is_held_back =
             self.ordered_at >= self.usable_until.max(1) && now < self.ordered_at + life;
-        let is_worth_it = self.demand.count >= HOT_CALLS * cost && most >= LEAST_CALLS * cost;
+        let is_worth_it = demand >= HOT_CALLS * cost && most >= LEAST_CALLS * cost;
         (is_worth_it && !is_held_back).then(|| {
-            let units = most.min(2 * self.demand.count);
+            let units = most.min(2 * demand);
             self.ordered_at = now.max(self.ordered_at + 1);
-            (self.demand, self.limit, self.usable_until) = (afresh, policy.limit(), 0);
+            (self.limit, self.usable_until) = (policy.limit(), 0);
+            (self.demand.time, self.demand.count) = (now + 2 * life, 0);
             units
         })
     }

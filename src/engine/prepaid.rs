@@ -67,6 +67,14 @@ impl Claim<'_> {
         Some(verdict)
     }
 
+    pub fn note_granted(&self) {
+        if let Some(terms) = self.budget.policy.prepayment().filter(|_| self.cost > 0) {
+            self.on_stock(true, |stock, now| {
+                stock.note_spend(now, terms.life, self.cost)
+            });
+        }
+    }
+
     pub fn is_in_stock(&self) -> bool {
         self.draw::<false>(false).is_some()
     }
@@ -75,7 +83,7 @@ impl Claim<'_> {
     pub fn restock(&self, may_buy: bool) -> (Option<Lot>, Option<Order>) {
         let (policy, is_enforced) = (&self.budget.policy, !self.budget.is_lenient());
         let terms = (policy.prepayment()).filter(|_| may_buy && is_enforced && self.cost > 0);
-        let errands = self.on_stock(terms.is_some(), |stock, now| {
+        let errands = self.on_stock(false, |stock, now| {
             let leftover = stock.clear();
             let order = terms.and_then(|terms| {
                 let units = stock.order(now, policy, self.cost)?;

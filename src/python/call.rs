@@ -390,12 +390,15 @@ impl Call {
         self.granted(py, verdicts.collect(), false)
     }
 
-    /// Has the stand-ins follow the store's decisions, so that an outage starts from them.
+    /// Has the stand-ins follow the store's decisions, for an outage and for buying ahead.
     #[pyo3(signature = (decisions, /))]
     fn mirror(&self, decisions: &Bound<'_, PyList>) -> PyResult<()> {
         for (claim, decision) in self.claims(decisions.py()).iter().zip(decisions) {
             let verdict = &decision.cast::<Decision>()?.get().verdict;
             _ = claim.budget.mirror(claim.hash, verdict, claim.cost);
+            if self.takes() && verdict.allowed() {
+                claim.note_granted();
+            }
         }
         Ok(())
     }

@@ -246,7 +246,9 @@ impl Usage for Ring<'_> {
 
     #[inline(always)]
     fn push(&mut self, entry: Entry) -> bool {
-        if self.length == MOST_ENTRIES || !self.may_change() {
+        if !self.may_change() {
+            return true;
+        } else if self.length == MOST_ENTRIES {
             return false;
         } else if self.length == self.capacity {
             let Some(larger) = Self::doubled(self.pool, self.record, self.total) else {

@@ -87,7 +87,7 @@ def test_a_batch_larger_than_any_buffer(store, call):
 
 @pytest.mark.parametrize("loop", [asyncio.new_event_loop, uvloop.new_event_loop])
 def test_tasks_share_a_connection_and_its_writes(open_store, proxy, loop):
-    limiter = FixedWindow(1000, 3600, store=open_store(proxy.url, on_error="raise", prepay=False))
+    limiter = FixedWindow(1000, 3600, store=open_store(proxy.url, on_error="raise"))
 
     async def main():
         await limiter.peek_async()
@@ -165,7 +165,7 @@ def test_gevent(server):
         limiter, permits = FixedWindow(500, 3600, store=store), Concurrency(5, store=store)
         client = redis.Redis.from_url(sys.argv[1])
         jobs = [gevent.spawn(limiter.try_acquire) for _ in range(800)]
-        assert 495 <= sum(job.get() for job in jobs) <= 500  # A lot may be on its way back.
+        assert sum(job.get() for job in jobs) == 500
 
         client.client_kill_filter(_type="normal", skipme=True)
         with permits:
