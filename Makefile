@@ -56,9 +56,9 @@ test-free-threaded:
 # What needs a package that the extras do not name, such as a server, runs only on the newest.
 test-lowest: .venv/has-dev .venv/lowest develop servers
 	PYTHONPATH="$(CURDIR)/.venv/lowest" $(BIN)/python -m pytest -q -n 2 -W ignore::DeprecationWarning \
-		tests/web tests/outbound tests/observing tests/redis \
+		tests/web tests/outbound tests/observing \
+		$(patsubst %,tests/redis/test_%.py,cluster outages sentinel settings sharding_proxy) \
 		--ignore tests/web/test_servers.py --ignore tests/web/test_migrating.py \
-		--ignore tests/redis/test_traces.py --ignore tests/redis/test_lua_54.py \
 		--ignore tests/outbound/test_recipes.py --ignore tests/web/test_overload.py
 
 test-install: .venv/has-dev dist free-threaded servers ## Install each kind of package on each Python

@@ -39,7 +39,7 @@ ALLOWANCE = {
     "references to the key": 0,
     "references to limiters": 0,
     "descriptors": 0,
-    "threads": 0,
+    "threads": 1,  # The one that listens for other processes stays a moment after the last wait.
 }
 
 

@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 import threading
+from functools import partial
 from itertools import count
 from textwrap import dedent
 from uuid import uuid4
@@ -173,6 +174,21 @@ def test_while_connecting(redis_url, call):
         if not interrupter.where:
             break
     assert step > 20
+
+
+def test_while_buying_ahead(redis_url):
+    store = RedisStore(redis_url, prefix=uuid4().hex, timeout=2)
+    limiter = TokenBucket(1, 10_000, per=3600, name="hot", store=store)
+    for step in count():
+        assert all(limiter.try_acquire(step) for _ in range(7))
+        (interrupter := Interrupter(step)).run(partial(limiter.try_acquire, step))
+        decisions = [limiter.hit(step) for _ in range(30)]
+        assert all(decisions) and not decisions[-1].degraded, interrupter.where
+        assert 10_000 - 60 <= decisions[-1].remaining <= 10_000 - 37, interrupter.where
+        if not interrupter.where:
+            break
+    store.close()
+    assert step > 50
 
 
 def test_real_signals_also_land_inside_native_code(redis_url):

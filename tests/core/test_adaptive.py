@@ -45,7 +45,8 @@ def test_workers_learn_together_and_the_metrics_show_it():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(time_out, [limiter])
     assert limiter.peek().limit == 2
-    samples = (sample for family in LimiterCollector().collect() for sample in family.samples)
+    families = LimiterCollector(max_names=10**6).collect()
+    samples = (sample for family in families for sample in family.samples)
     found = {it.name: it.value for it in samples if it.labels.get("limiter") == name}
     assert found["tidegate_current_limit"] == 2
 

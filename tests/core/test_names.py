@@ -88,7 +88,8 @@ def test_a_name_says_what_its_limit_guards(python):
         for at in range({len(NAMES)}):
             prelude.made.clear()
             __import__(f"m{{at}}")
-            print([it.placement.name.removeprefix(f"m{{at}}:") for it in prelude.made])
+            made = [it for it in prelude.made if not it.policy.is_learnt]
+            print([it.placement.name.removeprefix(f"m{{at}}:") for it in made])
     """
     printed = python("-c", dedent(program), files=files | {"prelude.py": PRELUDE})
     assert printed.splitlines() == [*map(repr, NAMES.values())]

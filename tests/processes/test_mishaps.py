@@ -48,19 +48,21 @@ def test_a_waiter_gets_the_permit_of_a_killed_holder(start):
 
 
 @pytest.mark.parametrize(
-    ("busy_keys", "my_key"),
+    ("limit", "busy_keys", "my_key"),
     [
-        pytest.param("range(n << 16, n + 1 << 16)", "os.urandom(8)", id="the table's lock"),
-        pytest.param("['hot'] * 65536", "'hot'", id="a key's lock"),
+        pytest.param(
+            "100, 3600", "range(n << 16, n + 1 << 16)", "os.urandom(8)", id="the table's lock"
+        ),
+        pytest.param("10**12, 1", "['hot'] * 65536", "'hot'", id="a key's lock"),
     ],
 )
 def test_a_stopped_holder_of_a_lock_means_a_bounded_wait_and_a_degraded_refusal(
-    start, busy_keys, my_key
+    start, limit, busy_keys, my_key
 ):
     busy, other = start(), start()
     for peer in (busy, other):
         peer("import logging; logging.disable()")
-        peer("limiter = SlidingLog(100, 3600, store=SharedStore('jobs', max_keys=100_000))")
+        peer(f"limiter = SlidingLog({limit}, store=SharedStore('jobs', max_keys=100_000))")
     other("[limiter.hit('hot') for _ in range(50)]")
     busy.send(f"for n in range(1 << 40): limiter.try_acquire_many({busy_keys})")
     for _ in range(2000):
@@ -78,3 +80,18 @@ def test_a_stopped_holder_of_a_lock_means_a_bounded_wait_and_a_degraded_refusal(
 
     busy.kill()
     assert not other(f"limiter.hit({my_key}).degraded")
+
+
+def test_a_process_that_is_stopped_while_it_is_refused_holds_no_lock(start):
+    busy, other = start(), start()
+    for peer in (busy, other):
+        peer("limiter = SlidingLog(100, 3600, store=SharedStore('jobs'))")
+    other("[limiter.hit('hot') for _ in range(101)]")
+    busy.send("while True: limiter.try_acquire_many(['hot'] * 65536)")
+    for _ in range(100):
+        time.sleep(0.003)
+        os.kill(busy.pid, signal.SIGSTOP)
+        os.waitpid(busy.pid, os.WUNTRACED)
+        assert not other("limiter.hit('hot').degraded")
+        os.kill(busy.pid, signal.SIGCONT)
+    busy.kill()

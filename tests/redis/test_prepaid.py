@@ -161,6 +161,13 @@ def test_a_process_that_ends_gives_back_what_it_holds(server, open_store):
     assert other.usage("k")[0].used == 300
 
 
+def test_so_does_a_store_that_is_closed(pair):
+    hot, other = pair(10_000)
+    heat(hot)
+    hot._members[0][1].home.close()
+    assert other.usage("k")[0].used in (20, 21)
+
+
 def test_processes_together_get_the_limit(server):
     command = python(WORKER, server.url + "?prefix=p", 30_000)
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(4)]

@@ -46,8 +46,9 @@ def test_what_an_outage_admits_is_charged_once(open_store, on_error, call):
             grant.settle(4)
         call(quota.charge, "a", 1)
         server.start()
-        wait_until(lambda: used(server.url, "p", open_store) >= 25)
         wait_until(lambda: not quota.peek("a").degraded)
+        wait_until(lambda: used(server.url, "p", open_store) >= 25)
+        quota.peek("a")
         assert used(server.url, "p", open_store) == 25
 
 

@@ -123,7 +123,13 @@ def test_what_is_not_a_primarys_client():
 def test_an_argument_overrides_the_url():
     url = "redis://localhost?prefix=shop&timeout=2&ON_ERROR=Deny&lease=5"
     assert RedisStore(url)._settings == ("shop", 2, "deny", 5, True)
-    assert RedisStore(url, prefix="a", lease=timedelta(minutes=1))._settings == ("a", 2, "deny", 60, True)
+    assert RedisStore(url, prefix="a", lease=timedelta(minutes=1))._settings == (
+        "a",
+        2,
+        "deny",
+        60,
+        True,
+    )
     assert RedisStore("redis://localhost")._settings == ("tidegate", 0.25, "local", 30, True)
 
 

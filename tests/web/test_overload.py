@@ -151,7 +151,8 @@ def test_a_slow_upload_does_not_pass_for_a_request_on_time(queue, monkeypatch):
 
 def test_the_metrics_have_the_wait(queue):
     overload(queue, through_wsgi())
-    samples = (sample for family in LimiterCollector().collect() for sample in family.samples)
+    families = LimiterCollector(max_names=10**6).collect()
+    samples = (sample for family in families for sample in family.samples)
     found = {it.name: it.value for it in samples if it.labels.get("limiter") == "overload"}
     assert found["tidegate_queue_wait_seconds"] > 0.01 and found["tidegate_refused_total"] > 0
 

@@ -67,5 +67,5 @@ async def run_errands(driver: Driver, backend: Any, errands: list[Call]) -> None
 
 
 @atexit.register
-def _return_the_rest() -> None:
+def return_open_lots() -> None:
     _purchases_of(os.getpid()).return_all()

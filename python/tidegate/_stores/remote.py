@@ -29,7 +29,7 @@ from .dispatch import revoke_here, run
 from .fallback import decide_without_store, stand_in_receipt
 from .groups import GroupOf, run_in_groups
 from .liaison import Courier, Liaison, Stored
-from .prepaid import run_errands
+from .prepaid import return_open_lots, run_errands
 from .settings import Change, Setting
 from .store import Filing, LocalStore, Store
 
@@ -143,6 +143,8 @@ class RemoteStore(Store):
 
     def close(self) -> None:
         """Close the connections now, rather than when the store is collected. Use reopens them."""
+        if self._pid == getpid():
+            return_open_lots()
         end_backend = self._end_backend
         self._start_backend()
         end_backend()
