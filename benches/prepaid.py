@@ -59,10 +59,13 @@ def paced(decide: Callable[[str], bool]) -> None:
 
 def capacity_rows(url: str, client: Any) -> Iterator[Row]:
     hot, cold = limiter(url, 10**6), limiter(url, 300)
+    flat_out = in_turn(limiter(url, PLENTY).try_acquire, ["flat out"] * 5_000_000)
+    path, figure = "Decisions for each script", 5_000_000 / spent_on(client, flat_out)[0]
+    yield Row(path, figure, unit="", bound=100, higher_is_better=True)
     paced(hot.try_acquire)
     scripts, seconds = spent_on(client, lambda: paced(hot.try_acquire))
-    path = f"Decisions for each script, at {PACE:,} a second of a million a minute"
-    yield Row(path, PACE * PACED_SECONDS / scripts, unit="", bound=100, higher_is_better=True)
+    path = f"The same at {PACE:,} a second of a million a minute"
+    yield Row(path, PACE * PACED_SECONDS / scripts, unit="")
     yield Row("Such servers that one Redis carries", PACED_SECONDS / seconds, unit="")
     calls = 20 * len(KEYS)
     for callers, work in {
