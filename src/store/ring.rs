@@ -39,7 +39,7 @@ impl Pool {
 
     pub(super) fn set_paused_until(&self, record: &Record, time: u64) -> Result<(), Unavailable> {
         if time != self.paused_until(record) {
-            let head = self.ensure_ring(record)?;
+            let head = self.ensure_ring(record, 1)?;
             head.set_state(head.state().as_head(Kind::Ring, head.state().class(), time));
         }
         Ok(())
@@ -69,10 +69,10 @@ impl Pool {
         })
     }
 
-    /// Returns its head.
-    pub(super) fn ensure_ring(&self, record: &Record) -> Result<&Record, Unavailable> {
+    /// Returns its head. `class` is for one that has to be made.
+    pub(super) fn ensure_ring(&self, record: &Record, class: u32) -> Result<&Record, Unavailable> {
         if record.ring() == 0 {
-            record.set_ring(self.new_ring(record, 1)?);
+            record.set_ring(self.new_ring(record, class)?);
         }
         self.slot(record.ring()).ok_or(Unavailable::Full)
     }

@@ -470,7 +470,8 @@ impl Table {
         let room = self.pool.locked(|| {
             // Nobody reads the ring of an inline key, and only this lock's holder can list it.
             if record.state() == state {
-                self.pool.ensure_ring(record).ok()?;
+                // Room for six, as a key that has come twice seldom stops there.
+                self.pool.ensure_ring(record, 2).ok()?;
                 self.pool.ring(record, 0)?.restart(state.entry());
                 record.swap_state(state, state.with(Form::Listed, state.entry()));
             }

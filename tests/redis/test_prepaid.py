@@ -19,7 +19,7 @@ from tidegate import (
 )
 from tidegate.redis import RedisStore
 
-from .tools import output_of, python, scripts_run
+from .tools import output_of, python, scripts_run, under_load
 
 DAY = 86_400
 KINDS = {
@@ -94,6 +94,16 @@ def test_a_pause_a_debt_and_a_reset_act_at_once(pair):
         assert not hot.try_acquire("k")
         hot.reset("k")
         assert_used(other, 0)
+
+
+def test_a_pause_stops_a_key_that_other_threads_keep_hot(pair):
+    hot, _ = pair(10**7)
+    with under_load(hot, ["k"] * 100):
+        for _ in range(20):
+            heat(hot)
+            hot.pause("k", seconds=60)
+            assert not hot.try_acquire("k")
+            hot.unpause("k")
 
 
 def test_another_hosts_pause_is_seen_within_a_quarter_of_a_second(pair):
@@ -172,6 +182,22 @@ def test_processes_together_get_the_limit(server):
     command = python(WORKER, server.url + "?prefix=p", 30_000)
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(4)]
     assert sum(int(it.communicate()[0]) for it in workers) == 50_000
+
+
+def test_a_worker_gives_back_what_a_killed_one_had_bought(server):
+    program = """
+        import os, signal, sys
+        from tidegate import SlidingLog, RedisStore
+
+        limiter = SlidingLog(50_000, 86_400, name="hot", store=RedisStore(sys.argv[1], timeout=20))
+        limiter.peek("k")
+        if not os.fork():
+            [limiter.try_acquire("k") for _ in range(300)]
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.wait()
+        print(limiter.try_acquire("k", 49_700), limiter.try_acquire("k"))
+    """
+    assert output_of(program, server.url + "?prefix=p") == "True False"
 
 
 @pytest.mark.parametrize(("url", "prepay"), [("redis://x?prepay=perhaps", None), ("redis://x", 0)])

@@ -220,9 +220,9 @@ class RemoteStore(Store):
                 revoke_here(call, part.costing(part.cost, receipt))
                 self._debts.forgive([part] if receipt else [])
         try:
-            if errands := errands_before(call, False):
-                await run_errands(driver, self._backend(), errands)
+            await self._close_stocks(driver, call)
             failures = await self._backend().change(driver, call.replace(parts=remote))
+            await self._close_stocks(driver, call)  # Another caller may have bought meanwhile.
         except BaseException:
             call.abandon()
             raise
@@ -245,6 +245,10 @@ class RemoteStore(Store):
         if call.op not in (Op.CHARGE, Op.PAUSE):
             call.wake_waiters()
         return []
+
+    async def _close_stocks(self, driver: Driver, change: Call) -> None:
+        if errands := errands_before(change, False):
+            await run_errands(driver, self._backend(), errands)
 
     def _raise_unless_ridden_out(self, failure: Failure) -> None:
         if not failure.is_outage or self._on_error == "raise":
