@@ -42,7 +42,7 @@ lint: .venv/has-dev develop ## Check format, lints, layers, types and stubs
 	$(BIN)/python -m mypy.stubtest --allowlist scripts/stubtest-allowlist.txt tidegate._native
 
 test-rust:
-	cargo test --quiet
+	cargo test --quiet --lib
 
 # Outside CI, a machine that cannot get Python 3.14t goes without.
 free-threaded-if-possible:

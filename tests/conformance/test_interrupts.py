@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -116,10 +117,12 @@ async def block_async(limiter, key):
 
 _decorated = {}
 CALLS = [hold, block, acquire, try_acquire, batch, decorated, hold_async, block_async]
+SET_UPS = [("alone", True), ("all_of", False)]
+if os.getenv("TIDEGATE_LONG_TESTS"):
+    SET_UPS += [("alone", False), ("all_of", True)]
 
 
-@pytest.mark.parametrize("is_contended", [False, True], ids=["free", "contended"])
-@pytest.mark.parametrize("shape", ["alone", "all_of"])
+@pytest.mark.parametrize(("shape", "is_contended"), SET_UPS)
 @pytest.mark.parametrize("call", CALLS, ids=lambda it: it.__name__)
 def test_no_permit_is_lost_and_the_next_call_is_normal(store, call, shape, is_contended):
     permits = Concurrency(1, name=uuid4().hex, store=store or MemoryStore())

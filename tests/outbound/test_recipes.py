@@ -57,12 +57,14 @@ process.start()
 
 
 def test_celery(upstream, redis_url, tmp_path):
-    queue, visit = str(uuid4()), f'__import__("httpx").get("{upstream.url}", verify=False)'
+    queue, visit = str(uuid4()), f'client.get("{upstream.url}")'
     recipe(
         "Celery",
         tmp_path,
         f"""
+import httpx
 from celery.signals import worker_ready
+client = httpx.Client()  # Made in a task, it would delay the first requests after their limit.
 app.conf.task_default_queue = "{queue}"
 worker_ready.connect(lambda **_: [send.delay(number) for number in range(5)], weak=False)
 """,
