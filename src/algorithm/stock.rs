@@ -168,8 +168,7 @@ impl Stock {
         let Prepayment { most, life, .. } = policy.prepayment()?;
         let demand = (now < self.demand.time).then_some(self.demand.count + cost)?;
         // One that is under way, or was refused, holds the next back.
-        let is_held_back =
-            self.ordered_at >= self.usable_until.max(1) && now < self.ordered_at + life;
+        let is_held_back = self.has_unfilled_order() && now < self.ordered_at + life;
         let is_worth_it = demand >= HOT_CALLS * cost && most >= LEAST_CALLS * cost;
         (is_worth_it && !is_held_back).then(|| {
             let units = most.min(2 * demand);
@@ -178,6 +177,10 @@ impl Stock {
             (self.demand.time, self.demand.count) = (now + 2 * life, 0);
             units
         })
+    }
+
+    fn has_unfilled_order(&self) -> bool {
+        self.ordered_at >= self.usable_until.max(1)
     }
 
     pub fn latest_order(&self) -> u64 {
@@ -204,6 +207,6 @@ impl Stock {
 
     /// Has any order that is under way go back too.
     pub fn cancel_order(&mut self) {
-        self.ordered_at += u64::from(self.ordered_at >= self.usable_until.max(1));
+        self.ordered_at += u64::from(self.has_unfilled_order());
     }
 }

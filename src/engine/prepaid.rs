@@ -1,5 +1,7 @@
 //! Spends a remote limit from this server's `Stock`, and says when to buy more or give some back.
 
+use smallvec::SmallVec;
+
 use super::{Budget, Claim};
 use crate::algorithm::{Ask, FOREVER, Lot, Stock, Usage, Verdict};
 use crate::store::{Clock, Step};
@@ -123,24 +125,24 @@ impl Claim<'_> {
     }
 }
 
-/// Fills in a verdict for each claim, if each has its cost in stock. Otherwise nothing is spent.
+/// A verdict for each claim, if each has its cost in stock. Otherwise nothing is spent.
 #[inline(always)]
 pub fn draw_all<const FIGURES: bool>(
     claims: &[Claim],
     spend: bool,
-    verdicts: &mut [Verdict],
-) -> bool {
-    for (at, claim) in claims.iter().enumerate() {
+) -> Option<SmallVec<Verdict, 4>> {
+    let mut verdicts = SmallVec::<Verdict, 4>::new();
+    for claim in claims {
         if let Some(verdict) = claim.draw::<FIGURES>(spend) {
-            verdicts[at] = verdict;
+            verdicts.push(verdict);
             continue;
         }
-        for (drawn, verdict) in claims[..at].iter().zip(&*verdicts).filter(|_| spend) {
+        for (drawn, verdict) in claims.iter().zip(&verdicts).filter(|_| spend) {
             drawn.on_stock(false, |stock, _| {
                 stock.put_back(verdict.receipt, drawn.cost)
             });
         }
-        return false;
+        return None;
     }
-    true
+    Some(verdicts)
 }

@@ -91,9 +91,7 @@ pub fn draw<const FIGURES: bool>(
     spend: bool,
     receipts: Option<&mut Receipts>,
 ) -> Option<Decision> {
-    let mut verdicts: Verdicts = smallvec::from_elem(Verdict::default(), claims.len());
-    draw_all::<FIGURES>(claims, spend, &mut verdicts)
-        .then(|| tightest_of(claims, &verdicts, receipts))
+    draw_all::<FIGURES>(claims, spend).map(|verdicts| tightest_of(claims, &verdicts, receipts))
 }
 
 #[inline(always)]

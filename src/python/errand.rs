@@ -5,7 +5,6 @@ use pyo3::prelude::*;
 
 use super::call::{Call, Part};
 use super::decision::Decision;
-use super::demand::Verdicts;
 use crate::algorithm::lua::{self, Terms};
 use crate::algorithm::{Lot, Op, Outcome, Policy, Verdict};
 use crate::engine::{Claim, Order, draw_all};
@@ -68,9 +67,7 @@ impl Errand {
 #[pyo3(signature = (call, /))]
 pub fn draw(py: Python<'_>, call: &Call) -> Option<Vec<Decision>> {
     let claims = has_stock(call).then(|| call.claims(py))?;
-    let mut verdicts: Verdicts = smallvec::from_elem(Verdict::default(), claims.len());
-    draw_all::<true>(&claims, call.takes(), &mut verdicts)
-        .then(|| Call::decisions(&claims, verdicts))
+    draw_all::<true>(&claims, call.takes()).map(|verdicts| Call::decisions(&claims, verdicts))
 }
 
 fn has_stock(call: &Call) -> bool {

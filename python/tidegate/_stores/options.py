@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._base.truths import TRUTHS
 from .._native import to_nanos
 from .breaker import OUTAGE_POLICIES
 
 _POLICIES = tuple(OUTAGE_POLICIES)
 _SHORTEST = {"timeout": 0.001, "lease": 0.1}
 _LONGEST_SECONDS = 86_400
-_FLAGS = dict.fromkeys(["1", "true", "yes", "on"], True)
-_FLAGS |= dict.fromkeys(["0", "false", "no", "off"], False)
 
 
 def checked_options(from_url: dict[str, str], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +29,7 @@ def checked_options(from_url: dict[str, str], arguments: dict[str, Any]) -> dict
             raise ValueError(f"on_error must be one of {_POLICIES}, not {given['on_error']!r}")
         given["on_error"] = given["on_error"].lower()
     if "prepay" in from_url and "prepay" not in arguments:
-        given["prepay"] = _FLAGS.get(text := from_url["prepay"].strip().lower(), text)
+        given["prepay"] = TRUTHS.get(text := from_url["prepay"].strip().lower(), text)
     if not isinstance(given.get("prepay", True), bool):
         kind = TypeError if "prepay" in arguments else ValueError
         raise kind(f"prepay must be True or False, not {given['prepay']!r}")

@@ -46,8 +46,8 @@ class Pauses:
                 return None
         is_by_member = self._choices and type(client) is not str and isinstance(client, Mapping)
         for key in cast("Any", client).values() if is_by_member else [client]:
-            if (decision := await self._gate._peek(driver, key, 1))._outcome == PAUSED:
-                return decision
+            if (paused := await _pause_of(driver, self._gate, key)) is not None:
+                return paused
         return None
 
 

@@ -2,10 +2,10 @@
 
 import re
 
+from .._base.truths import TRUTHS
+
 _FLAGS = {"wait", "per_route", "per_message", "count_refused", "dry_run", "headers"}
 _NUMBERS = {"rate", "capacity", "per", "cost", "wait", "status_code", "ipv4_prefix", "ipv6_prefix"}
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
-_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def as_typed(option: str, value: object) -> object:
@@ -20,7 +20,7 @@ def as_typed(option: str, value: object) -> object:
         return float(text) if "." in text else int(text)
     if option == "count_if" and re.fullmatch(r"[0-9, ]+", text):
         return [int(code) for code in text.replace(",", " ").split()]
-    return _TRUTHS.get(text, text) if option in _FLAGS else value
+    return TRUTHS.get(text, text) if option in _FLAGS else value
 
 
 def _split(text: str) -> list[str]:
